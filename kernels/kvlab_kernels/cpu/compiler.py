@@ -1,0 +1,50 @@
+"""How a kernel is compiled, kept on disk and spread over threads."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+import xxhash
+from numba import prange
+
+from kvlab_kernels.cpu.simd import LANES
+
+Array = Any  # a NumPy array, inside compiled code
+
+# Numba's disk cache does not notice a change in a file that a kernel imports, so kernels are
+# named after everything that goes into them.
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_VERSION = f"{LANES}_{xxhash.xxh3_64_hexdigest(_SOURCES)}"
+
+# Numba's fallback threading layer aborts the process if two Python threads enter it at once.
+_ONE_AT_A_TIME = threading.Lock()
+
+_INTERNAL = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+helper = numba.njit(**_INTERNAL)
+inlined = numba.njit(**_INTERNAL, forceinline=True)
+
+_work: Any = None  # each kernel gets a copy of `_fan_out` in which this is its own function
+
+
+def _fan_out(threads: int, *args: Any) -> None:
+    if threads == 1:
+        _work(0, 1, *args)
+    else:
+        for thread in prange(threads):
+            _work(numba.int64(thread), threads, *args)
+
+
+def kernel(work: Callable[..., None]) -> Callable[..., None]:
+    """Turn `work(thread, threads, ...)`, which does one thread's share, into `launch(threads, ...)`."""
+    fan_out = FunctionType(_fan_out.__code__, {**globals(), "_work": helper(work)})
+    fan_out.__qualname__ = f"{work.__name__}_{_VERSION}"
+    compiled = numba.njit(fan_out, parallel=True, cache=True, no_cfunc_wrapper=True)
+
+    def launch(*args: Any) -> None:
+        with _ONE_AT_A_TIME:
+            compiled(*args)
+
+    return launch

@@ -1,0 +1,119 @@
+"""Paged attention with a running softmax: one kernel for prefill, decode and mixed batches.
+
+A program has ROWS queries of one sequence that share a KV head, and walks the context TOKENS at a
+time. Each token looks up its own block, so the tile's size has nothing to do with the block's.
+"""
+
+import triton
+import triton.language as tl
+
+from kvlab_kernels.gpu.fp8 import widen
+
+
+@triton.jit
+def find_sequence(
+    tile: tl.tensor, query_start: tl.tensor, num_seqs: int, GROUP: tl.constexpr, ROWS: tl.constexpr
+) -> tl.tensor:
+    """Sequence s has the tiles from query_start[s] * GROUP // ROWS + s on, which is room for all its queries."""
+    seq = -1
+    for first in range(0, num_seqs, 128):
+        s = first + tl.arange(0, 128)
+        first_tiles = tl.load(query_start + s, mask=s < num_seqs, other=0) * GROUP // ROWS + s
+        seq += tl.sum(((s < num_seqs) & (first_tiles <= tile)).to(tl.int32))
+    return seq
+
+
+@triton.jit(do_not_specialize=["num_seqs"])
+def attention(
+    out: tl.tensor,
+    q: tl.tensor,
+    keys: tl.tensor,
+    values: tl.tensor,
+    tables: tl.tensor,
+    query_start: tl.tensor,
+    seq_lens: tl.tensor,
+    num_seqs: int,
+    scale: float,
+    value_scale: float,
+    Q_STRIDE: tl.constexpr,
+    TABLE_STRIDE: tl.constexpr,
+    GROUP: tl.constexpr,
+    WINDOW: tl.constexpr,
+    ROWS: tl.constexpr,
+    TOKENS: tl.constexpr,
+    KEY_TILE: tl.constexpr,
+    VALUE_TILE: tl.constexpr,
+    KV_HEADS: tl.constexpr,
+    BLOCK_SIZE: tl.constexpr,
+    KEY_DIM: tl.constexpr,
+    VALUE_DIM: tl.constexpr,
+    X: tl.constexpr,
+    K_BLOCK: tl.constexpr,  # the strides of the keys, then of the values
+    K_TOKEN: tl.constexpr,
+    K_HEAD: tl.constexpr,
+    K_DIM: tl.constexpr,
+    V_BLOCK: tl.constexpr,
+    V_TOKEN: tl.constexpr,
+    V_HEAD: tl.constexpr,
+    V_DIM: tl.constexpr,
+) -> None:
+    """The grid is [tiles of queries, KV heads]. It does not depend on any sequence's length."""
+    tile, head = tl.program_id(0), tl.program_id(1)
+    seq = find_sequence(tile, query_start, num_seqs, GROUP, ROWS)
+    first_row = tl.load(query_start + seq)
+    num_tokens = tl.load(query_start + seq + 1) - first_row
+    first = (tile - first_row * GROUP // ROWS - seq) * ROWS
+    if first >= num_tokens * GROUP:
+        return
+
+    # Query i is head i % GROUP of token i // GROUP.
+    i = first + tl.arange(0, ROWS)
+    live, rows, heads = (
+        i < num_tokens * GROUP,
+        (first_row + i // GROUP).to(tl.int64),
+        head * GROUP + i % GROUP,
+    )
+    seq_len = tl.load(seq_lens + seq)
+    positions = seq_len - num_tokens + i // GROUP
+    start = tl.maximum(0, seq_len - num_tokens + first // GROUP - WINDOW + 1)
+    stop = tl.minimum(seq_len, seq_len - num_tokens + (first + ROWS - 1) // GROUP + 1)
+
+    d, e = tl.arange(0, KEY_TILE), tl.arange(0, VALUE_TILE)
+    query_at = q + (rows * Q_STRIDE + heads * KEY_DIM)[:, None] + d[None, :]
+    queries = tl.load(query_at, mask=live[:, None] & (d < KEY_DIM)[None, :], other=0.0)
+    largest = tl.full([ROWS], -1e30, tl.float32)  # finite, for a row that sees nothing of its first tile
+    total = tl.zeros([ROWS], tl.float32)
+    sums = tl.zeros([ROWS, VALUE_TILE], tl.float32)
+
+    for base in range(start, stop, TOKENS):
+        t = base + tl.arange(0, TOKENS)
+        written = t < stop  # any other slot may hold NaN, so it is never loaded
+        blocks = tl.load(tables + seq.to(tl.int64) * TABLE_STRIDE + t // BLOCK_SIZE, mask=written, other=0)
+        blocks, offsets = blocks.to(tl.int64), t % BLOCK_SIZE
+
+        key_at = keys + (blocks * K_BLOCK + offsets * K_TOKEN + head * K_HEAD)[None, :]
+        scores = tl.zeros([ROWS, TOKENS], tl.float32)
+        for part in tl.static_range(0, KEY_DIM, KEY_TILE):  # once, unless a key is as long as MLA's
+            inside, part_queries = part + d < KEY_DIM, queries
+            if part > 0:
+                part_queries = tl.load(query_at + part, mask=live[:, None] & inside[None, :], other=0.0)
+            at = key_at + ((part + d) // X * K_DIM + (part + d) % X)[:, None]
+            part_keys = tl.load(at, mask=inside[:, None] & written[None, :], other=0)
+            scores += tl.dot(part_queries, widen(part_keys, queries.dtype), input_precision="ieee")
+        distance = positions[:, None] - t[None, :]
+        scores = tl.where((distance >= 0) & (distance < WINDOW), scores * scale, -float("inf"))
+
+        # A new maximum shrinks all that was summed under the old one.
+        new_largest = tl.maximum(largest, tl.max(scores, axis=1))
+        shrink, weights = tl.exp(largest - new_largest), tl.exp(scores - new_largest[:, None])
+        largest, total = new_largest, total * shrink + tl.sum(weights, axis=1)
+        value_at = (
+            values + (blocks * V_BLOCK + offsets * V_TOKEN + head * V_HEAD)[:, None] + e[None, :] * V_DIM
+        )
+        tile_values = tl.load(value_at, mask=written[:, None] & (e < VALUE_DIM)[None, :], other=0)
+        product = tl.dot(weights.to(queries.dtype), widen(tile_values, queries.dtype), input_precision="ieee")
+        sums = sums * shrink[:, None] + product
+
+    result = sums * (value_scale / tl.where(live, total, 1.0))[:, None]
+    out_at = out + ((rows * KV_HEADS * GROUP + heads) * VALUE_DIM)[:, None] + e[None, :]
+    tl.store(out_at, result, mask=live[:, None] & (e < VALUE_DIM)[None, :])
