@@ -1,0 +1,38 @@
+"""kvlab: a paged-attention inference engine whose every cache decision can be watched and recorded."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from kvlab.blocks import BlockManager
+from kvlab.config import EngineConfig
+from kvlab.errors import KvlabError
+from kvlab.outputs import CompletionOutput, RequestOutput
+from kvlab.sampling_params import SamplingParams
+
+if TYPE_CHECKING:
+    from kvlab.cache.engine import CacheEngine
+    from kvlab.engine import Engine
+    from kvlab.llm import LLM
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "LLM",
+    "BlockManager",
+    "CacheEngine",
+    "CompletionOutput",
+    "Engine",
+    "EngineConfig",
+    "KvlabError",
+    "RequestOutput",
+    "SamplingParams",
+]
+
+# These need torch, which takes seconds to import, so they load when first named.
+_LAZY = {"CacheEngine": "kvlab.cache.engine", "Engine": "kvlab.engine", "LLM": "kvlab.llm"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'kvlab' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)

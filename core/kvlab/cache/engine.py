@@ -1,0 +1,183 @@
+"""The cache engine: the pool's tensors, allocated once, and the copies between their blocks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+
+import torch
+from torch import Tensor
+
+from kvlab.blocks.host_tier import Transfers
+from kvlab.blocks.manager import MAX_BLOCKS
+from kvlab.blocks.sequence import Sequence as TokenSequence
+from kvlab.cache.spec import BYTES_PER_ELEMENT, CacheSpec
+from kvlab.checks import check_integer
+from kvlab.devices import TORCH_DTYPES, CpuDevice, Device, open_device
+from kvlab.errors import KvlabError, check_names
+from kvlab_kernels import LayerCache
+from kvlab_kernels.layouts import PACKED_BYTES, view_keys, view_values
+
+Pairs = list[tuple[int, int]]
+
+
+class CacheEngine:
+    """Storage is a plane of keys and a plane of values, each [layers_per_group, num_blocks, page].
+
+    Layer i of every group views slab i of both. Copies move whole pages, so they know no layout.
+    """
+
+    def __init__(
+        self,
+        spec: CacheSpec,
+        num_blocks: int,
+        device: Device | str = "cpu",
+        layout: str = "token_major",
+        num_host_blocks: int = 0,
+        scales: Sequence[tuple[float, float]] | None = None,
+    ) -> None:
+        """`scales` has a key scale and a value scale for each layer. The cache holds numbers divided by them."""
+        self.spec, self.num_blocks = spec, check_integer("num_blocks", num_blocks, 1, MAX_BLOCKS)
+        self.device = open_device(device) if isinstance(device, str) else device
+        check_layout(spec, layout)
+        _check_room("The pool", num_blocks, spec, self.device)
+        _check_room("The host tier", check_integer("num_host_blocks", num_host_blocks, 0), spec, CpuDevice())
+        self.storage = self.device.allocate(num_blocks * spec.bytes_per_block)
+        self.host_storage = self.device.allocate_host(num_host_blocks * spec.bytes_per_block)
+        self._planes, self._host_planes = self._split(self.storage), self._split(self.host_storage)
+        self._stream = self.device.copy_stream()
+        self._swaps: dict[int, Callable[[], object]] = {}  # for each slab, a wait for its copies
+        places = {
+            layer: (group, slab) for group, own in enumerate(spec.members) for slab, layer in enumerate(own)
+        }
+        self._slabs = [places[layer][1] for layer in range(len(spec.layers))]
+        self.layers = [self._view(layer, *places[layer], layout) for layer in range(len(spec.layers))]
+        if scales:
+            self.set_scales(scales)
+
+    def set_scales(self, scales: Sequence[tuple[float, float]]) -> None:
+        """Only for a cache that holds nothing of value yet. An MLA layer has one scale, its key's."""
+        if len(scales) != len(self.layers) or not all(
+            0 < scale < torch.inf for pair in scales for scale in pair
+        ):
+            raise KvlabError(
+                f"The cache needs two positive scales for each of its {len(self.layers)} layers."
+            )
+        self.layers = [
+            replace(cache, key_scale=key, value_scale=key if layer.values_in_keys else value)
+            for cache, layer, (key, value) in zip(self.layers, self.spec.layers, scales, strict=True)
+        ]
+
+    def start(self, transfers: Transfers) -> None:
+        """Make a step's copies. Swaps go on in the background, slab by slab."""
+        self.swap(transfers.swap_out, transfers.swap_in)
+        self.copy(transfers.copy)
+
+    def layer(self, index: int) -> LayerCache:
+        """A layer's cache, once its own swaps are done. Later layers' swaps overlap its work."""
+        if wait := self._swaps.pop(self._slabs[index], None):
+            wait()
+        return self.layers[index]
+
+    def wait(self) -> None:
+        """Wait for the swaps of all layers."""
+        while self._swaps:
+            self._swaps.popitem()[1]()
+
+    def copy(self, pairs: Pairs) -> None:
+        """Copy (source, destination) blocks in every layer. One source may have many destinations."""
+        if pairs:
+            self.wait()
+            sources, destinations = torch.tensor(pairs, device=self.device.torch_device).unbind(1)
+            for plane in self._planes:
+                plane[:, destinations] = plane[:, sources]
+
+    def swap(self, out: Pairs, back: Pairs) -> None:
+        """Start copying (device, host) blocks out, and then (host, device) blocks back in."""
+        if not out and not back:
+            return
+        self.wait()
+        outgoing, incoming = self._runs([(host, block) for block, host in out]), self._runs(back)
+        copies = [partial(self._swap_slab, slab, outgoing, incoming) for slab in range(self.spec.group_size)]
+        self._swaps = dict(enumerate(self._stream.submit(copies)))
+        self._in_flight = outgoing, incoming  # their memory must outlive the other stream's use of it
+
+    def read(self, seq: TokenSequence, layer: int) -> tuple[Tensor, Tensor]:
+        """A sequence's keys and values in one layer, as float32 [tokens, kv_heads, dim].
+
+        In a window layer, they start at the first block that the sequence still holds.
+        """
+        if seq.swapped or not seq.block_tables:
+            raise KvlabError(f"Sequence {seq.id} has no blocks on the device.")
+        cache = self.layer(layer)
+        table = seq.block_tables[cache.group]
+        count = seq.num_computed_tokens - table.start * cache.block_size
+        keys, values = cache.keys[table.ids].flatten(-2), cache.values[table.ids]
+        return (
+            keys.flatten(0, 1)[:count].float() * cache.key_scale,
+            values.flatten(0, 1)[:count].float() * cache.value_scale,
+        )
+
+    def _runs(self, pairs: Pairs) -> list[tuple[slice, Tensor]]:
+        """(host, device) pairs as runs of adjacent host blocks, since one transfer needs one piece of memory."""
+        pairs = sorted(pairs)
+        blocks = torch.tensor(
+            [block for _, block in pairs], dtype=torch.long, device=self.device.torch_device
+        )
+        return [(slice(pairs[i][0], pairs[j - 1][0] + 1), blocks[i:j]) for i, j in _adjacent(pairs)]
+
+    def _swap_slab(
+        self, slab: int, out: list[tuple[slice, Tensor]], back: list[tuple[slice, Tensor]]
+    ) -> None:
+        overlap = self.device.torch_device.type == "cuda"
+        for plane, host_plane in zip(self._planes, self._host_planes, strict=True):
+            pages, host_pages = plane[slab], host_plane[slab]
+            for run, blocks in out:
+                host_pages[run].copy_(pages.index_select(0, blocks), non_blocking=overlap)
+            for run, blocks in back:
+                pages.index_copy_(0, blocks, host_pages[run].to(pages.device, non_blocking=overlap))
+
+    def _split(self, storage: Tensor) -> list[Tensor]:
+        """The planes, in bytes. With MLA in every layer there is no plane of values."""
+        spec = self.spec
+        pages = [elements * BYTES_PER_ELEMENT[spec.dtype] for elements in spec.page_elements if elements]
+        blocks = len(storage) // spec.bytes_per_block
+        planes = storage.split([spec.group_size * blocks * page for page in pages])
+        return [plane.view(spec.group_size, blocks, page) for plane, page in zip(planes, pages, strict=True)]
+
+    def _view(self, index: int, group: int, slab: int, layout: str) -> LayerCache:
+        layer, size = self.spec.layers[index], self.spec.block_size
+        pages = [plane[slab].view(TORCH_DTYPES[self.spec.dtype]) for plane in self._planes]
+        keys = view_keys(pages[0], layout, size, layer.kv_heads, layer.key_dim)
+        if layer.values_in_keys:
+            values = keys[..., -layer.value_dim :, 0]
+        else:
+            values = view_values(pages[1], layout, size, layer.kv_heads, layer.value_dim)
+        return LayerCache(keys, values, group, layer.window, values_in_keys=layer.values_in_keys)
+
+
+def _adjacent(pairs: Pairs) -> Iterator[tuple[int, int]]:
+    for _, run in groupby(range(len(pairs)), key=lambda i: pairs[i][0] - i):
+        indices = list(run)
+        yield indices[0], indices[-1] + 1
+
+
+def check_layout(spec: CacheSpec, layout: str) -> None:
+    check_names("kv_layout", [layout], ["simd", "token_major", "packed"])
+    x = PACKED_BYTES // BYTES_PER_ELEMENT[spec.dtype]
+    for layer in spec.layers if layout == "packed" else ():
+        if layer.values_in_keys:
+            raise KvlabError("kv_layout packed orders keys and values differently, but in MLA they are one.")
+        if layer.key_dim % x:
+            raise KvlabError(
+                f"kv_layout packed needs a key size that {x} divides, but it is {layer.key_dim}."
+            )
+
+
+def _check_room(what: str, num_blocks: int, spec: CacheSpec, device: Device) -> None:
+    needed, free = num_blocks * spec.bytes_per_block, device.free_memory()
+    if needed > free:
+        raise KvlabError(
+            f"{what} needs {needed / 2**30:,.1f} GiB ({num_blocks:,} blocks of {spec.bytes_per_block:,} bytes), "
+            f"but {device.name} has {free / 2**30:,.1f} GiB free. Ask for fewer blocks."
+        )

@@ -1,0 +1,1 @@
+"""Decoder-only transformers: their settings, files, tokenizers and forward pass."""

@@ -1,0 +1,25 @@
+"""How start-up tells its caller what it is waiting for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Progress:
+    stage: str
+    done: int = 0
+    total: int = 0  # 0 if it is not known
+    unit: str = ""
+
+    @property
+    def count(self) -> str:
+        if self.unit == "bytes":
+            return f"{self.done / 1e6:,.1f}" + (f" of {self.total / 1e6:,.1f} MB" if self.total else " MB")
+        return f"{self.done:,} of {self.total:,} {self.unit}".strip() if self.total else ""
+
+
+OnProgress = Callable[[Progress], None]
+
+
+def ignore(progress: Progress) -> None:
+    pass

@@ -1,0 +1,100 @@
+"""The executor that runs a real model: a plan goes in, and sampled tokens come out."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from torch import Tensor
+
+from kvlab.cache.engine import CacheEngine
+from kvlab.devices import Action, Device
+from kvlab.models.decoder import Decoder
+from kvlab.progress import OnProgress
+from kvlab.runner.buffers import InputBuffers
+from kvlab.runner.graphs import DecodeGraphs
+from kvlab.runner.sampler import sample
+from kvlab.scheduling.plan import StepPlan
+from kvlab.scheduling.request import Token
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The layers on one device, with their cache. There is one stage unless device_map says otherwise."""
+
+    device: Device
+    decoder: Decoder
+    cache: CacheEngine
+    inputs: InputBuffers
+
+
+class ModelRunner:
+    def __init__(self, stages: list[Stage]) -> None:
+        self.stages = stages
+        self.graphs: DecodeGraphs | None = None
+        self.bucket = 0  # of the latest step; 0 if it ran eagerly
+
+    def execute(self, plan: StepPlan) -> list[list[Token]]:
+        logits = self.compute(plan, [draw.chunk for draw in plan.draws])
+        tokens = sample(logits, plan.draws) if plan.draws else []
+        self._finish()
+        return tokens
+
+    def compute(self, plan: StepPlan, sampled: list[int]) -> Tensor:
+        """Run the plan, and return the logits of the last row of each sampled chunk."""
+        chunks, transfers = plan.chunks, plan.transfers
+        rows = sum(chunk.num_tokens for chunk in chunks)
+        # A graph has one row for each sequence, and no place to wait for a swap.
+        replayable = rows == len(chunks) > 0 and not transfers.swap_out and not transfers.swap_in
+        self.bucket = self.graphs.bucket_for(rows) if self.graphs and replayable else 0
+        for stage in self.stages:
+            with stage.device.activate():
+                stage.cache.start(transfers)
+                stage.inputs.load(chunks, sampled, self.bucket)
+        if self.graphs and self.bucket:
+            with self.stages[0].device.activate():
+                self.graphs.replay(self.bucket)
+        elif chunks:
+            self.forward(rows, len(chunks), len(sampled))
+        return self.stages[-1].decoder.logits[: len(sampled)]
+
+    def forward(self, rows: int, seqs: int, logit_rows: int) -> None:
+        """The model, over what the input buffers hold. Nothing here reads a tensor's value on the host."""
+        for index, stage in enumerate(self.stages):
+            decoder, batch, inputs = stage.decoder, stage.inputs.batch(rows, seqs), stage.inputs.tensors
+            with stage.device.activate():
+                if index == 0:
+                    decoder.embed(batch)
+                else:
+                    decoder.take_over(self.stages[index - 1].decoder, rows)
+                decoder.run_layers(batch, stage.cache.layer)
+                if stage is self.stages[-1] and logit_rows:
+                    decoder.compute_logits(
+                        batch, inputs["logit_rows"][:logit_rows], inputs["num_logit_rows"][:1]
+                    )
+
+    def warm_up(self, max_rows: int) -> None:
+        """Compile the prefill and the decode kernels. Every row is padding, so the cache is not touched."""
+        for rows in {1, min(2, max_rows)}:
+            for stage in self.stages:
+                stage.inputs.load([], [], bucket=rows)
+            self.forward(rows, 1, 1)
+            self._finish()
+
+    def capture(self, max_batch: int, on_progress: OnProgress) -> None:
+        (stage,) = self.stages
+        launcher = stage.decoder.ops.launcher
+        assert launcher is not None
+
+        def capture_one(bucket: int) -> Action:
+            with stage.device.activate():
+                return stage.device.capture(partial(self.forward, bucket, bucket, bucket), launcher)
+
+        stage.inputs.load([], [], bucket=max_batch)
+        self.graphs = DecodeGraphs(max_batch, capture_one, on_progress)
+        self._finish()
+
+    def _finish(self) -> None:
+        """The host may then overwrite the input buffers, and the scheduler reuse any block."""
+        for stage in self.stages:
+            with stage.device.activate():
+                stage.cache.wait()
+            stage.device.synchronize()

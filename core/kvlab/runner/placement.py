@@ -1,0 +1,109 @@
+"""Where each layer runs, and with which kernels, types and layout. A choice that cannot work is refused here."""
+
+import os
+import re
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+import psutil
+
+from kvlab.config import EngineConfig, check_device_name
+from kvlab.devices import TORCH_DTYPES, Device, open_device, unusable_gpu
+from kvlab.errors import KvlabError
+from kvlab_kernels import Backend
+
+
+@dataclass(frozen=True)
+class Placement:
+    layers: range
+    device: Device
+    ops: Backend
+    dtype: str
+    kv_cache_dtype: str
+    kv_layout: str
+
+
+def default_threads() -> int:
+    """A thread for each core that this process may use. Two on one core would share its vector unit."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, psutil.cpu_count(logical=False) or allowed)
+
+
+def place(config: EngineConfig, num_layers: int, notices: list[str]) -> list[Placement]:
+    """Anything chosen that the user might not expect is appended to `notices`."""
+    if config.device_map is not None:
+        return [_place(config, *part, notices) for part in parse_device_map(config.device_map, num_layers)]
+    if config.device == "auto" and (advice := unusable_gpu()):
+        notices.append(f"Running on the CPU. {advice}")
+    return [_place(config, range(num_layers), config.device, notices)]
+
+
+def parse_device_map(text: str, num_layers: int) -> list[tuple[range, str]]:
+    parts = []
+    for part in str(text).replace(" ", "").split(","):
+        if not (match := re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?=(.+)", part)):
+            raise KvlabError(f"device_map has the part {part!r}. Write it as in 0-14=cuda:0,15-29=cuda:1.")
+        parts.append((range(int(match[1]), int(match[2] or match[1]) + 1), check_device_name(match[3])))
+    parts.sort(key=lambda part: part[0].start)
+    starts, stops = [layers.start for layers, _ in parts], [layers.stop for layers, _ in parts]
+    if [*starts, num_layers] != [0, *stops] or not all(layers for layers, _ in parts):
+        raise KvlabError(
+            f"device_map must place each of the layers 0 to {num_layers - 1} once, but it is {text}."
+        )
+    return parts
+
+
+def _place(config: EngineConfig, layers: range, device_name: str, notices: list[str]) -> Placement:
+    device = open_device(device_name)
+    dtype = device.default_dtype if config.dtype == "auto" else config.dtype
+    name = device.tuned_backend if config.backend == "auto" else config.backend
+    obstacle = _obstacle(name, device, dtype, config.kv_layout)
+    if obstacle and config.backend != "auto":
+        raise KvlabError(f"backend {name} cannot be used: {obstacle}. Change that, or use backend reference.")
+    if obstacle or (name == "reference" and config.backend == "auto"):
+        notices.append(
+            f"Using the slow reference back end: {obstacle or 'this device has no tuned kernels'}."
+        )
+        name = "reference"
+    ops = _open_backend(name, device, dtype, config.num_threads or default_threads())
+    layout = ops.layouts[0] if config.kv_layout == "auto" else config.kv_layout
+    if layout not in ops.layouts:
+        raise KvlabError(f"backend {name} reads kv_layout {' or '.join(ops.layouts)}, not {layout}.")
+    kv_cache_dtype = dtype if config.kv_cache_dtype == "auto" else config.kv_cache_dtype
+    if kv_cache_dtype == "fp8" and device.torch_device.type == "mps":
+        raise KvlabError("torch has no fp8 on device mps. Use kv_cache_dtype float16, or device cpu.")
+    return Placement(layers, device, ops, dtype, kv_cache_dtype, layout)
+
+
+def _obstacle(backend: str, device: Device, dtype: str, layout: str) -> str | None:
+    kind = device.torch_device.type
+    if backend == "cpu":
+        if kind != "cpu":
+            return f"the SIMD kernels run on a CPU, and the device is {kind}"
+        if dtype != "float32":
+            return f"the SIMD kernels compute in float32, and dtype is {dtype}"
+        if layout not in ("auto", "simd"):
+            return f"the SIMD kernels keep to their own layout, and kv_layout is {layout}"
+    if backend == "triton":
+        if not find_spec("triton"):
+            return "Triton is not installed"
+        if kind != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
+            return f"Triton needs a GPU, or TRITON_INTERPRET=1, and the device is {kind}"
+        if kind != "cuda" and dtype == "bfloat16":
+            return "Triton's interpreter cannot multiply in bfloat16"
+    return None
+
+
+def _open_backend(name: str, device: Device, dtype: str, threads: int) -> Backend:
+    """Numba and Triton are slow to import, so only the one that is used is."""
+    if name == "cpu":
+        from kvlab_kernels.cpu import CpuBackend
+
+        return CpuBackend(threads)
+    if name == "triton":
+        from kvlab_kernels.gpu import TritonBackend
+
+        return TritonBackend(device.torch_device, TORCH_DTYPES[dtype])
+    from kvlab_kernels.reference import ReferenceBackend
+
+    return ReferenceBackend(device.torch_device, TORCH_DTYPES[dtype])

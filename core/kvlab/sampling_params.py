@@ -1,0 +1,66 @@
+"""How a request chooses its tokens, and when it stops."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from kvlab.checks import check_flag, check_integer, check_number
+from kvlab.errors import KvlabError, check_names
+
+
+@dataclass(frozen=True)
+class SamplingParams:
+    n: int = 1  # samples of one prompt; sample i is what a request with seed + i would get
+    temperature: float = 1.0  # 0 is greedy
+    top_p: float = 1.0
+    top_k: int = 0  # 0 or -1 keeps every token
+    seed: int | None = None
+    max_tokens: int | None = 16  # None goes on to the model's limit
+    stop: str | Sequence[str] | None = ()  # the text ends before the first of these
+    stop_token_ids: Sequence[int] | None = ()
+    ignore_eos: bool = False
+    beam_width: int = 1  # above 1, beam search takes the place of sampling
+    length_penalty: float = 1.0  # a beam's score is its log-probability / length ** length_penalty
+    cache_salt: str | None = None  # requests share cached blocks only if their salts are equal
+    logprobs: bool = False
+
+    def __new__(cls, *values: Any, **options: Any) -> Self:
+        check_names("sampling parameter", options, [option.name for option in fields(cls)])
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        check_integer("n", self.n, 1)
+        check_integer("beam_width", self.beam_width, 1)
+        check_integer("top_k", self.top_k, -1)
+        check_number("temperature", self.temperature, 0)
+        check_number("length_penalty", self.length_penalty, -20, 20)
+        check_flag("ignore_eos", self.ignore_eos)
+        if not check_number("top_p", self.top_p, 0, 1):
+            raise KvlabError("top_p must be above 0. For the likeliest token alone, set temperature to 0.")
+        if self.seed is not None:
+            check_integer("seed", self.seed, -(2**63), 2**64)
+        if self.max_tokens is not None:
+            check_integer("max_tokens", self.max_tokens, 1)
+        if not isinstance(self.cache_salt, str | None):
+            raise KvlabError(f"cache_salt must be text, but it is {self.cache_salt!r}.")
+        if 1 < self.beam_width < self.n:
+            raise KvlabError(f"A search with {self.beam_width} beams cannot return n={self.n} of them.")
+
+        stop, ids = _as_tuple(self.stop), _as_tuple(self.stop_token_ids)
+        if not all(isinstance(text, str) and text for text in stop):
+            raise KvlabError(
+                f"stop must be a string or a list of strings, none empty, but it is {self.stop!r}."
+            )
+        object.__setattr__(self, "stop", stop)
+        object.__setattr__(self, "stop_token_ids", tuple(check_integer("A stop token id", i, 0) for i in ids))
+
+    @property
+    def num_seqs(self) -> int:
+        """The most sequences that the request runs at once."""
+        return max(self.n, self.beam_width)
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    if value is None:
+        return ()
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
