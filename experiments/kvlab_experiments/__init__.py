@@ -1,0 +1,1 @@
+"""Workloads, recorded runs and the command line."""

@@ -1,0 +1,3 @@
+from kvlab_experiments.cli import main
+
+main()

@@ -1,0 +1,34 @@
+"""The `kvlab` command. A subcommand imports what it needs when it runs, so `--help` is instant."""
+
+import io
+import sys
+
+import typer
+
+from kvlab import KvlabError
+from kvlab_experiments.cli.dashboard import dashboard
+from kvlab_experiments.cli.play import play
+from kvlab_experiments.cli.run import run
+from kvlab_experiments.cli.size import size
+
+app = typer.Typer(
+    help="A workbench for paged attention.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(dashboard)
+for command in (run, play, size):
+    app.command()(command)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console that is not UTF-8 is no reason to fail
+    try:
+        app(prog_name="kvlab")
+    except KvlabError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

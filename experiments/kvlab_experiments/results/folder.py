@@ -1,0 +1,159 @@
+"""A run's folder: the only channel between a running engine and whoever watches it."""
+
+import json
+import os
+import re
+import secrets
+import time
+from dataclasses import asdict, dataclass, field, fields, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from kvlab import KvlabError
+from kvlab.models.files import read_json
+from kvlab.progress import Progress
+
+FORMAT_VERSION = 1
+LIVE_STATES = ("starting", "running")
+
+
+@dataclass(frozen=True)
+class Status:
+    state: str  # starting, running, completed, cancelled or failed
+    message: str = ""  # why it failed
+    progress: Progress | None = None
+    pid: int = field(default_factory=os.getpid)
+    pid_created: float = field(default_factory=lambda: psutil.Process().create_time())
+
+    @property
+    def live(self) -> bool:
+        return self.state in LIVE_STATES
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.run_id = path, path.name
+        self.settings_file, self.status_file = path / "run.json", path / "status.json"
+        self.events_file, self.commands_file = path / "events.jsonl", path / "commands.jsonl"
+        self.requests_file, self.steps_file = path / "requests.csv", path / "steps.csv"
+        self.workload_file, self.summary_file = path / "workload.jsonl", path / "summary.json"
+
+    @classmethod
+    def named(cls, results: Path, run_id: str) -> "RunFolder":
+        """An id may come from a link, so it is never allowed to be a path."""
+        if not re.fullmatch(r"\w[\w .()-]{0,99}", run_id):
+            raise KvlabError(f"{run_id[:100]!r} is not a run id.")
+        return cls(results / run_id)
+
+    @classmethod
+    def create(cls, results: Path, run_id: str | None = None) -> "RunFolder":
+        folder = cls.named(results, run_id or f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}")
+        if folder.settings_file.exists():
+            raise KvlabError(f"There is a run in {folder.path} already.")
+        try:
+            folder.path.mkdir(parents=True, exist_ok=True)
+            folder.write_status(Status("starting"))
+        except OSError as error:
+            raise KvlabError(f"Results cannot be written to {results}: {error.strerror}.") from error
+        return folder
+
+    @classmethod
+    def all_in(cls, results: Path) -> list["RunFolder"]:
+        """Newest first."""
+        return [cls(file.parent) for file in sorted(results.glob("*/status.json"), reverse=True)]
+
+    def write_settings(self, settings: dict[str, Any]) -> None:
+        _write_json(self.settings_file, settings)
+
+    def settings(self) -> dict[str, Any]:
+        """Empty until the run has written them."""
+        return _read_versioned(self.settings_file) if self.settings_file.exists() else {}
+
+    def write_summary(self, row: dict[str, Any]) -> None:
+        _write_json(self.summary_file, row)
+
+    def summary(self) -> dict[str, Any]:
+        """The run's row of runs.csv. Empty until it has ended."""
+        return _read_versioned(self.summary_file) if self.summary_file.exists() else {}
+
+    def write_status(self, status: Status) -> None:
+        _write_json(self.status_file, asdict(status))
+
+    def status(self) -> Status:
+        """A run whose process is gone without a last word has failed."""
+        status = self._stored_status()
+        if status.live and not _is_alive(status) and (status := self._stored_status()).live:
+            return replace(status, state="failed", message="Its process ended before the run did.")
+        return status
+
+    def send(self, command: str, **arguments: Any) -> None:
+        """Ask the run to `cancel`, or to `abort` the request with `request_id`."""
+        with self.commands_file.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({"command": command, **arguments}) + "\n")
+
+    def _stored_status(self) -> Status:
+        stored = _read_versioned(self.status_file)
+        try:
+            stored["progress"] = stored.get("progress") and Progress(**stored["progress"])
+            return Status(**{part.name: stored[part.name] for part in fields(Status) if part.name in stored})
+        except TypeError as error:
+            raise KvlabError(f"{self.status_file} is not the status of a run.") from error
+
+
+class LineFollower:
+    """Reads a file that another process appends to. A line that is still being written waits its turn."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._offset = path, 0
+
+    def new_lines(self) -> list[bytes]:
+        try:
+            with self._path.open("rb") as file:
+                file.seek(self._offset)
+                *lines, _unfinished = file.read().split(b"\n")
+        except FileNotFoundError:
+            return []
+        self._offset += sum(len(line) + 1 for line in lines)
+        return lines
+
+
+def check_version(record: dict[str, Any], path: Path) -> None:
+    if (version := record.get("format_version")) != FORMAT_VERSION:
+        raise KvlabError(
+            f"{path} has format version {version}, and this kvlab reads {FORMAT_VERSION}. Upgrade kvlab."
+        )
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """A reader sees the old content or the new, never a part."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_bytes(data)
+    for _ in range(20):
+        try:
+            draft.replace(path)
+            return
+        except PermissionError:  # Windows refuses while a reader has the file open
+            time.sleep(0.05)
+    draft.replace(path)
+
+
+def _write_json(path: Path, record: dict[str, Any]) -> None:
+    replace_file(path, (json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2) + "\n").encode())
+
+
+def _read_versioned(path: Path) -> dict[str, Any]:
+    check_version(record := read_json(path), path)
+    return record
+
+
+def _is_alive(status: Status) -> bool:
+    try:
+        process = psutil.Process(status.pid)  # its number may since have gone to another process
+        return (
+            abs(process.create_time() - status.pid_created) < 2 and process.status() != psutil.STATUS_ZOMBIE
+        )
+    except psutil.Error:
+        return False

@@ -1,0 +1,21 @@
+"""What a run sends to the engine: a built-in workload, or a file of prompts."""
+
+from pathlib import Path
+
+from kvlab import KvlabError
+from kvlab.errors import unknown
+from kvlab_experiments.workloads.builtin import BUILT_IN
+from kvlab_experiments.workloads.prompt_files import read_prompt_file
+from kvlab_experiments.workloads.workload import Item, Workload
+
+__all__ = ["BUILT_IN", "Item", "Workload", "load_workload"]
+
+
+def load_workload(name: str, seed: int = 0) -> Workload:
+    if name in BUILT_IN:
+        return BUILT_IN[name](seed)
+    if name == "-" or Path(name).expanduser().exists():
+        return read_prompt_file(name)
+    if Path(name).suffix or Path(name).name != name:
+        raise KvlabError(f"The workload file {name} does not exist.")
+    raise unknown("workload", name, BUILT_IN)
