@@ -1,5 +1,6 @@
 """Events in plain words."""
 
+import re
 from collections.abc import Iterable
 
 from kvlab import events as ev
@@ -40,7 +41,8 @@ def sentences(events: Iterable[ev.Event]) -> list[str]:
                 lines.setdefault((template, getattr(event, "seq", ""), kind), []).append(event.block)
         elif sentence := _sentence(event):
             lines[(sentence,)] = []
-    return [f"{_fill(blocks, *line) if blocks else line[0]}." for line, blocks in lines.items()]
+    texts = (_fill(blocks, *line) if blocks else line[0] for line, blocks in lines.items())
+    return [re.sub("^request ", "Request ", f"{text}.") for text in texts]
 
 
 def summarize(events: Iterable[ev.Event]) -> str:
@@ -49,8 +51,13 @@ def summarize(events: Iterable[ev.Event]) -> str:
 
 def describe_miss(event: ev.Admitted) -> str:
     if event.miss_reason == "evicted":
-        return f"the next block was evicted at step {event.evicted_step} for {event.evicted_for}"
+        return f"the next block was evicted at step {event.evicted_step} for {_who(event.evicted_for)}"
     return _MISSES[event.miss_reason]
+
+
+def _who(seq: str | None) -> str:
+    """A bare number would read as a block's."""
+    return f"request {seq}" if str(seq)[:1].isdigit() else str(seq)
 
 
 def _block_template(event: ev.BlockHeld | ev.BlockReleased | ev.BlockCached | ev.BlockEvicted) -> str | None:
@@ -69,7 +76,7 @@ def _fill(blocks: list[int], template: str, seq: str, kind: str) -> str:
     listed = ", ".join(map(str, blocks[:_MOST_LISTED]))
     if len(blocks) > _MOST_LISTED:
         listed += f" and {len(blocks) - _MOST_LISTED:,} more"
-    return template.format(seq=seq, blocks=f"{kind}{'s' if len(blocks) > 1 else ''} {listed}")
+    return template.format(seq=_who(seq), blocks=f"{kind}{'s' if len(blocks) > 1 else ''} {listed}")
 
 
 def _sentence(event: ev.Event) -> str | None:
@@ -77,13 +84,17 @@ def _sentence(event: ev.Event) -> str | None:
         case ev.PoolCreated():
             return f"The pool has {event.num_blocks:,} empty blocks of {event.block_size:,} tokens"
         case ev.Admitted():
-            return f"{event.seq} starts with {event.cached_tokens:,} cached tokens: {describe_miss(event)}"
+            return (
+                f"{_who(event.seq)} starts with {event.cached_tokens:,} cached tokens: {describe_miss(event)}"
+            )
         case ev.Forked():
-            return f"{event.seq} forks from {event.parent}"
+            return f"{_who(event.seq)} forks from {_who(event.parent)}"
         case ev.Preempted():
             fate = "is swapped out" if event.mode == "swap" else "is preempted, to be recomputed later"
             others = event.needed_by not in (None, event.seq)
-            return f"{event.seq} {fate}" + (f", because {event.needed_by} needs room" if others else "")
+            return f"{_who(event.seq)} {fate}" + (
+                f", because {_who(event.needed_by)} needs room" if others else ""
+            )
         case ev.Finished() if event.reason != "free":
-            return f"{event.seq} ends ({event.reason})"
+            return f"{_who(event.seq)} ends ({event.reason})"
     return None

@@ -5,9 +5,8 @@ import re
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-import psutil
-
 from kvlab.config import EngineConfig, check_device_name
+from kvlab.cores import usable_cores
 from kvlab.devices import TORCH_DTYPES, Device, open_device, unusable_gpu
 from kvlab.errors import KvlabError
 from kvlab_kernels import Backend
@@ -21,12 +20,6 @@ class Placement:
     dtype: str
     kv_cache_dtype: str
     kv_layout: str
-
-
-def default_threads() -> int:
-    """A thread for each core that this process may use. Two on one core would share its vector unit."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(allowed, psutil.cpu_count(logical=False) or allowed)
 
 
 def place(config: EngineConfig, num_layers: int, notices: list[str]) -> list[Placement]:
@@ -65,7 +58,7 @@ def _place(config: EngineConfig, layers: range, device_name: str, notices: list[
             f"Using the slow reference back end: {obstacle or 'this device has no tuned kernels'}."
         )
         name = "reference"
-    ops = _open_backend(name, device, dtype, config.num_threads or default_threads())
+    ops = _open_backend(name, device, dtype, config.num_threads or usable_cores())
     layout = ops.layouts[0] if config.kv_layout == "auto" else config.kv_layout
     if layout not in ops.layouts:
         raise KvlabError(f"backend {name} reads kv_layout {' or '.join(ops.layouts)}, not {layout}.")

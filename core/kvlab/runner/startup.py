@@ -7,6 +7,7 @@ from kvlab.blocks.manager import MAX_BLOCKS
 from kvlab.cache.engine import CacheEngine, check_layout
 from kvlab.cache.spec import CacheSpec
 from kvlab.config import EngineConfig
+from kvlab.cores import usable_cores
 from kvlab.devices import TORCH_DTYPES
 from kvlab.errors import KvlabError
 from kvlab.models.builder import Builder
@@ -16,7 +17,7 @@ from kvlab.models.source import ModelSource
 from kvlab.progress import OnProgress, Progress
 from kvlab.runner.buffers import InputBuffers
 from kvlab.runner.model_runner import ModelRunner, Stage
-from kvlab.runner.placement import Placement, default_threads, place
+from kvlab.runner.placement import Placement, place
 
 MAX_SLOTS = 2**31  # a slot is an int32
 SAMPLER_BYTES_PER_LOGIT = (
@@ -121,7 +122,7 @@ def start_runner(
         max_num_seqs=max_seqs,
         max_num_batched_tokens=budget,
         max_model_len=max_len,
-        num_threads=config.num_threads or default_threads(),
+        num_threads=config.num_threads or usable_cores(),
     )
     return runner, Setup(
         config=settled,

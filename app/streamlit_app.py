@@ -1,0 +1,3 @@
+from kvlab_app.main import main
+
+main()

@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from kvlab import KvlabError
+from kvlab.models.source import open_model
+from support import DISTILGPT2, SMOLLM2, need
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are imported
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("there is no NVIDIA GPU")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).parents[2] / "shared"
+    need(folder.is_dir(), "the public traces and configs are not in ../shared")
+    return folder
+
+
+def downloaded(name):
+    try:
+        open_model(name)
+    except KvlabError as error:
+        need(False, str(error))
+    return name
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    return downloaded(SMOLLM2)
+
+
+@pytest.fixture(scope="session")
+def distilgpt2():
+    return downloaded(DISTILGPT2)
