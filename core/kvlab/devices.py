@@ -150,7 +150,7 @@ class CudaDevice:
         torch.cuda.synchronize(self.torch_device)
 
     def capture(self, step: Action, launcher: Launcher) -> Action:
-        # One run on the capturing stream first, so that Triton compiles and cuBLAS allocates outside the graph.
+        # One run on the capturing stream first, so that compiling and allocating stay out of the graph.
         side, graph = torch.cuda.Stream(self.torch_device), torch.cuda.CUDAGraph()
         side.wait_stream(torch.cuda.current_stream(self.torch_device))
         with torch.cuda.stream(side):
@@ -194,9 +194,9 @@ def unusable_gpu() -> str | None:
         return None
     if torch.version.cuda is None:
         return (
-            f"This machine has an NVIDIA driver, but torch {torch.__version__} was built without CUDA. Run "
-            "`pip uninstall torch`, then install a CUDA build with the command that pytorch.org/get-started gives."
+            f"This machine has an NVIDIA driver, but torch {torch.__version__} was built without CUDA. "
+            "Run `pip uninstall torch`, then install a CUDA build as pytorch.org/get-started describes."
         )
     if "CUDA_VISIBLE_DEVICES" in os.environ:
         return "torch finds no GPU among those that CUDA_VISIBLE_DEVICES names. Unset that variable."
-    return f"torch cannot use the NVIDIA driver. Check that `nvidia-smi` shows CUDA {torch.version.cuda} or later."
+    return f"torch cannot use the NVIDIA driver. `nvidia-smi` must show CUDA {torch.version.cuda} or later."

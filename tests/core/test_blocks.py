@@ -88,7 +88,8 @@ def test_equal_tokens_after_different_prefixes_are_different_blocks():
 
 def test_salts_keep_equal_prompts_apart_and_are_inherited():
     steps, _ = run(
-        "pool blocks=20 block_size=2; add A a b c salt=x; append A d; add B a b c d e; add C a b c d e salt=y; add D a b c d e salt=x"
+        "pool blocks=20 block_size=2; add A a b c salt=x; append A d; add B a b c d e;"
+        "add C a b c d e salt=y; add D a b c d e salt=x"
     )
     assert [step.cached_tokens for step in steps[3:]] == [0, 0, 4]
 
@@ -180,7 +181,8 @@ def test_a_window_releases_what_the_next_token_cannot_see_and_a_hit_needs_only_t
 @pytest.mark.parametrize("order", ["free A; free B", "free B; free A"])
 def test_forks_with_a_window_free_each_block_once(order):
     step = last(
-        f"pool blocks=12 block_size=4 window=8; add A 1..13; fork A B; append A 21..26; append B 31..36; {order}"
+        f"pool blocks=12 block_size=4 window=8; add A 1..13; fork A B; append A 21..26;"
+        f"append B 31..36; {order}"
     )
     assert step.ref_counts == [0] * 12 and sorted(step.free_queue) == span(0, 11)
 

@@ -67,7 +67,8 @@ def _follow_charts(folder: RunFolder) -> None:
 def _step_through(data: RunData, playing: bool) -> None:
     key, session = f"step of {data.folder.run_id}", st.session_state
     if key not in session:
-        session[key] = min(data.telling_step(), data.last_step)
+        linked = st.query_params.get("step", "")
+        session[key] = min(int(linked[:12]) if linked.isdecimal() else data.telling_step(), data.last_step)
 
     def move(steps: int) -> None:
         session[key] = max(0, min(data.last_step, session[key] + steps))

@@ -68,7 +68,7 @@ def run_form(busy: bool) -> None:
         except KvlabError as error:
             button.error(plain(error))
         else:
-            st.query_params["run"] = folder.run_id
+            st.query_params.from_dict({"run": folder.run_id})
             st.rerun()
 
 

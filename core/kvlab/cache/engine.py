@@ -36,7 +36,7 @@ class CacheEngine:
         num_host_blocks: int = 0,
         scales: Sequence[tuple[float, float]] | None = None,
     ) -> None:
-        """`scales` has a key scale and a value scale for each layer. The cache holds numbers divided by them."""
+        """`scales` has each layer's key scale and value scale. The cache holds numbers divided by them."""
         self.spec, self.num_blocks = spec, check_integer("num_blocks", num_blocks, 1, MAX_BLOCKS)
         self.device = open_device(device) if isinstance(device, str) else device
         check_layout(spec, layout)
@@ -119,7 +119,7 @@ class CacheEngine:
         )
 
     def _runs(self, pairs: Pairs) -> list[tuple[slice, Tensor]]:
-        """(host, device) pairs as runs of adjacent host blocks, since one transfer needs one piece of memory."""
+        """(host, device) pairs as runs of adjacent host blocks: one transfer needs one piece of memory."""
         pairs = sorted(pairs)
         blocks = torch.tensor(
             [block for _, block in pairs], dtype=torch.long, device=self.device.torch_device
@@ -178,6 +178,6 @@ def _check_room(what: str, num_blocks: int, spec: CacheSpec, device: Device) -> 
     needed, free = num_blocks * spec.bytes_per_block, device.free_memory()
     if needed > free:
         raise KvlabError(
-            f"{what} needs {needed / 2**30:,.1f} GiB ({num_blocks:,} blocks of {spec.bytes_per_block:,} bytes), "
-            f"but {device.name} has {free / 2**30:,.1f} GiB free. Ask for fewer blocks."
+            f"{what} needs {needed / 2**30:,.1f} GiB ({num_blocks:,} blocks of {spec.bytes_per_block:,} "
+            f"bytes), but {device.name} has {free / 2**30:,.1f} GiB free. Ask for fewer blocks."
         )

@@ -50,7 +50,7 @@ class ChatTemplate:
 
 
 PLAIN_TEMPLATE = ChatTemplate(
-    "{% for message in messages %}{{ message.role | capitalize }}: {{ message.content }}\n{% endfor %}Assistant:"
+    "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n{% endfor %}Assistant:"
 )
 
 

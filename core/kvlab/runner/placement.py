@@ -1,4 +1,4 @@
-"""Where each layer runs, and with which kernels, types and layout. A choice that cannot work is refused here."""
+"""Where each layer runs, with which kernels, types and layout. What cannot work is refused here."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""From logits to tokens. A token depends on its own row, seed and position, never on the rest of the batch."""
+"""From logits to tokens. A token depends on its own row, seed and position, never on the batch."""
 
 import torch
 import xxhash
@@ -56,7 +56,7 @@ def _count(draw: Draw, logits: Tensor) -> int:
 
 
 def _draw(logits: Tensor, params: list[SamplingParams], uniforms: list[float], truncated: bool) -> Tensor:
-    """The first token of each row at which the running sum of probabilities reaches the row's random number."""
+    """In each row, the first token at which the running sum of probabilities reaches the random number."""
 
     def column(values: list[float]) -> Tensor:
         return logits.new_tensor(values).unsqueeze(1)

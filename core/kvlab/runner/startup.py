@@ -144,8 +144,8 @@ def _cache_spec(source: ModelSource, config: EngineConfig, where: Placement, num
         return spec
     if len(spec.groups) > 1:
         raise KvlabError(
-            f"device_map needs a single layer group, but here there are {len(spec.groups)}: any group may take "
-            "any block, so a block cannot belong to one device."
+            f"device_map needs a single layer group, but here there are {len(spec.groups)}: any group may "
+            "take any block, so a block cannot belong to one device."
         )
     return replace(spec, layers=layers[where.layers.start : where.layers.stop], layers_per_group=None)
 

@@ -54,7 +54,7 @@ class TextStream:
         self.context, self.pending = list(self.pending) if new else self.context, ()
 
     def _find_stop(self, new: str) -> int | None:
-        """Where the earliest stop string would start if `new` were added. None starts in text that was sent."""
+        """Where the earliest stop string would start if `new` were added. It cannot be in sent text."""
         unsent = self.text[self.num_sent :] + new
         return min((self.num_sent + unsent.index(stop) for stop in self.stop if stop in unsent), default=None)
 

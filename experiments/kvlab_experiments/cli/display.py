@@ -52,11 +52,11 @@ class Display:
             forms = {
                 "Measured on": "{device_name} ({device}), back end {backend}, graphs {graphs}",
                 "Requests": "{completed:,} completed, {failed:,} failed, {aborted:,} aborted",
-                "Tokens": "{total_input_tokens:,} in, of which {cached_tokens:,} cached; {total_output_tokens:,} out",
+                "Tokens": "{total_input_tokens:,} in ({cached_tokens:,} cached), {total_output_tokens:,} out",
                 "Throughput": "{output_throughput:,.1f} output tokens/s over {duration:,.2f} s",
                 "First token": _latency(row, "ttft_ms"),
                 "Later tokens": _latency(row, "tpot_ms"),
-                "Pool": "{num_blocks:,} blocks of {block_size}; {evictions:,} evictions, {preemptions:,} preemptions",
+                "Pool": "{num_blocks:,} blocks; {evictions:,} evictions, {preemptions:,} preemptions",
             }
             lines |= {label: form.format(**row) for label, form in forms.items()}
         lines["Saved"] = f"{folder}, and a row in {folder.parent / 'runs.csv'}"

@@ -63,7 +63,7 @@ def run(
 
 
 def _catch_interrupts() -> threading.Event:
-    """The first Ctrl-C lets the step finish, so that the files agree with each other. A second does not wait."""
+    """The first Ctrl-C lets the step finish, so that the files agree. A second does not wait."""
     interrupted = threading.Event()
 
     def handle(*_: object) -> None:

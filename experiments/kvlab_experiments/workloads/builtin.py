@@ -8,7 +8,8 @@ from kvlab_experiments.workloads.workload import Item, Workload
 
 LIBRARIAN = (
     "You are the night librarian of a small harbour town. You have read every book on the shelves, and you "
-    "like to be asked things. Answer in plain words, in two or three sentences, and say so when you are not sure."
+    "like to be asked things. Answer in plain words, in two or three sentences, and say so when you are "
+    "not sure."
 )
 QUESTIONS = (
     "Why is the sea salty?",

@@ -39,13 +39,12 @@ def _detect(text: str, suffix: str) -> tuple[str, Records]:
     if starts_as_json(text) or suffix in (".json", ".jsonl", ".ndjson"):
         return "JSON", json_records(text)
     table = suffix in (".csv", ".tsv")
-    # In a text file, only the first line can be a header: a later one may be a prompt about prompts.
-    if (table or csv_records(text.lstrip().partition("\n")[0], _PROMPT_COLUMNS)) and (
-        records := csv_records(text, _PROMPT_COLUMNS)
-    ):
+    first_line = text.lstrip().partition("\n")[0]
+    # In a text file, only the first line can be a header, and only if it does not read as a sentence.
+    headed = table or (not re.search(r"\w \w+ \w", first_line) and csv_records(first_line, _PROMPT_COLUMNS))
+    if headed and (records := csv_records(text, _PROMPT_COLUMNS)):
         return "CSV", records
-    if table and text.strip():
-        first_line = text.strip().partition("\n")[0]
+    if table and first_line:
         raise KvlabError(f"line 1: no column is named prompt. The file starts with {first_line[:80]!r}.")
     lines = enumerate(text.split("\n"), 1)
     return "text with a prompt a line", (

@@ -62,7 +62,7 @@ def _rows(lines: io.StringIO, delimiter: str, header: list[str], header_line: in
     if repeated := [name for name in header if name and header.count(name) > 1]:
         raise KvlabError(f"line {header_line}: there are two columns named {repeated[0]}.")
     csv.field_size_limit(2**30)
-    # The reader would let an unclosed quote swallow the rest of the file. It then swallows this last line too.
+    # The reader would let an unclosed quote swallow the rest of the file. Then it takes this line too.
     reader = csv.reader(chain(lines, [_END]), delimiter=delimiter, skipinitialspace=True)
     first_line = header_line + 1
     for row in reader:

@@ -96,7 +96,7 @@ class Workload:
         return "".join(json.dumps(item.to_json()) + "\n" for item in self.items)
 
     def default_pool(self, tokenizer: Tokenizer | None, groups: LayerGroups) -> int | None:
-        """In blocks. It follows from the tokens, so the workload shows the same with any model and block size."""
+        """In blocks. It follows from the tokens, so that it suits any model and block size."""
         if self.pool_share is None:
             return None
         needs = []

@@ -79,7 +79,7 @@ def exponentiate(scores: Array, span: range, visible: range) -> np.float32:
 def accumulate(
     zero: Tile, sums: Array, weights: Array, values: Array, at: int, ahead: int, dim: int, tokens: range
 ) -> None:
-    """Add weights[r, t] * value[t] to sums[r] for adjacent tokens. Token t's value starts at `at + t * dim`."""
+    """Add weights[r, t] * value[t] to sums[r] for adjacent tokens. value[t] starts at `at + t * dim`."""
     for d in range(0, dim, WIDTH):
         tile = load_tile(zero, sums, d, sums.shape[1])
         for t in tokens:

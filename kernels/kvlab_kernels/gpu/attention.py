@@ -14,7 +14,7 @@ from kvlab_kernels.gpu.fp8 import widen
 def find_sequence(
     tile: tl.tensor, query_start: tl.tensor, num_seqs: int, GROUP: tl.constexpr, ROWS: tl.constexpr
 ) -> tl.tensor:
-    """Sequence s has the tiles from query_start[s] * GROUP // ROWS + s on, which is room for all its queries."""
+    """Sequence s has the tiles from query_start[s] * GROUP // ROWS + s on: room for all its queries."""
     seq = -1
     for first in range(0, num_seqs, 128):
         s = first + tl.arange(0, 128)

@@ -53,7 +53,7 @@ def activate(
     X_WIDTH: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """x * sigmoid(a * x + b * x ** 3), times the row's second half if it has one. The grid is [rows, tiles]."""
+    """x * sigmoid(a * x + b * x ** 3), times the row's second half if any. The grid is [rows, tiles]."""
     row, i = tl.program_id(0).to(tl.int64), tl.program_id(1) * TILE + tl.arange(0, TILE)
     gate = tl.load(x + row * X_WIDTH + i, mask=i < WIDTH).to(tl.float32)
     value = gate / (1 + tl.exp(tl.minimum(-gate * (a + b * gate * gate), 88.0)))

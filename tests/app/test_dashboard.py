@@ -1,0 +1,203 @@
+"""`streamlit run app` in a real browser."""
+
+import json
+import re
+import time
+from collections import Counter
+
+import pandas as pd
+import psutil
+from playwright.sync_api import expect
+
+from kvlab import EngineConfig
+from kvlab_app.runs import EXAMPLE
+from kvlab_experiments.results.folder import RunFolder
+from kvlab_experiments.run import Run
+from kvlab_experiments.settings import RunSettings
+from support.hub import REPO, serve_model
+from support.oracle import save_random_checkpoint
+
+# One call, so that all of it comes from one frame of a view that keeps changing.
+READ_VIEW = """view => ({
+  step: Number(view.dataset.step),
+  refs: [...view.querySelectorAll('.pool .cell')].map(c => c.querySelector('.refs')?.textContent ?? ''),
+  hashes: [...view.querySelectorAll('.chains .link')].map(l => [...l.childNodes].map(n => n.textContent)),
+  cards: [...view.querySelectorAll('.card .text')].map(text => text.textContent),
+  answers: [...view.querySelectorAll('.answer')].map(answer => answer.textContent),
+})"""
+
+
+def logged(folder):
+    return [json.loads(line) for line in folder.events_file.read_text().splitlines()[1:]]
+
+
+def assert_shows_the_log(view, folder):
+    """Ref counts and hashes are counted here from the raw lines, not by kvlab's own replay."""
+    refs, hashes = Counter(), {}
+    for event in (event for step in logged(folder)[: view["step"] + 1] for event in step["events"]):
+        refs[event.get("block")] += {"BlockHeld": 1, "BlockReleased": -1}.get(event["event"], 0)
+        if event["event"] == "BlockCached":
+            hashes[str(event["block"])] = event["hash"][:6]
+        elif event["event"] == "BlockEvicted":
+            del hashes[str(event["block"])]
+    assert view["refs"] == [
+        f"\u00d7{refs[block]}" if refs[block] else "" for block in range(len(view["refs"]))
+    ]
+    assert dict(view["hashes"]) == hashes
+
+
+def choose(page, label, option):
+    box = page.get_by_role("combobox", name=re.compile(label))
+    box.click()
+    box.fill(option)
+    page.get_by_role("option", name=re.compile(f"^(Add: )?{re.escape(option)}$")).click()
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def badge(page, state):
+    return page.get_by_test_id("stMain").locator(".stMarkdownBadge", has_text=state)
+
+
+def only_run(app):
+    (folder,) = RunFolder.all_in(app.results)
+    return folder
+
+
+def test_it_opens_on_a_recording_with_text_a_shared_prefix_and_an_eviction(dashboard):
+    app = dashboard(HF_HUB_OFFLINE="1")
+    page, view = app.page, app.page.locator(".view")
+    expect(page.locator(".story")).to_contain_text("evicted for request")
+    shown = view.evaluate(READ_VIEW)
+    assert_shows_the_log(shown, EXAMPLE)
+    assert "\u00d74" in shown["refs"] and "night librarian" in shown["cards"][0]
+    expect(page.locator(".js-plotly-plot")).to_have_count(3)
+    listening = {c.laddr.ip for c in psutil.Process(app.server.pid).net_connections() if c.status == "LISTEN"}
+    assert listening == {"127.0.0.1"}
+
+    page.locator(".pool .cell").first.click()
+    expect(page.locator(".selected")).to_have_count(6)  # the pool, four tables and a chain
+    expect(page.locator(".detail")).to_contain_text(f"hash {dict(shown['hashes'])['0']}")
+    press(page, "Back")
+    expect(view).to_have_attribute("data-step", str(shown["step"] - 1))
+    press(page, "Play")
+    expect(view).to_have_attribute("data-step", re.compile(f"^(?!{shown['step'] - 1}$)"))
+    press(page, "Pause")
+    expect(page.get_by_role("button", name="Play")).to_be_visible()
+
+
+def test_a_run_is_launched_watched_and_recorded(dashboard, smollm2):
+    app = dashboard(CUDA_VISIBLE_DEVICES="")
+    page, views = app.page, {}
+    press(page, "Run")
+    expect(badge(page, "running")).to_be_visible()
+    expect(page.get_by_text("SIMD kernels with CPU replay")).to_be_visible()
+    folder = only_run(app)
+    while folder.status().live:
+        for view in page.locator(".view").evaluate_all(f"views => views.map({READ_VIEW})"):
+            views[view["step"]] = view
+        page.wait_for_timeout(200)
+    for part in ("refs", "hashes", "cards", "answers"):
+        assert len({str(view[part]) for view in views.values()}) >= 4, f"{part} must change during the run"
+    assert any(view["refs"][0] == "\u00d74" for view in views.values())
+    for view in views.values():
+        assert_shows_the_log(view, folder)
+
+    expect(badge(page, "completed")).to_be_visible()
+    page.get_by_role("link", name="Past runs").click()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="runs.csv").click()
+    for file in download.value.path(), app.results / "runs.csv":
+        (row,) = pd.read_csv(file).to_dict("records")
+        assert (row["run_id"], row["model"], row["workload"], row["completed"]) == (
+            folder.run_id,
+            smollm2,
+            "chat",
+            16,
+        )
+    press(page, "Open")
+    expect(badge(page, "completed")).to_be_visible()
+
+
+def start_a_long_run(page, prompt):
+    choose(page, "Model", "tiny")
+    choose(page, "Workload", "your own prompts")
+    lines = [{"prompt": prompt, "max_tokens": 4}, {"prompt": "Much later", "arrival_s": 500}]
+    file = {
+        "name": "mine.jsonl",
+        "mimeType": "text/plain",
+        "buffer": "\n".join(map(json.dumps, lines)).encode(),
+    }
+    page.locator("input[type=file]").set_input_files(file)
+    expect(page.get_by_text("mine.jsonl")).to_be_visible()
+    page.wait_for_timeout(1500)  # the upload ends with a rerun, which would swallow the click
+    press(page, "Run")
+    expect(page.get_by_text("1 of 2 requests")).to_be_visible()
+
+
+def test_a_reload_loses_nothing_cancel_works_and_a_prompt_stays_text(dashboard):
+    app = dashboard()
+    start_a_long_run(page := app.page, "<img src=x onerror=alert(1)><b>bold</b>")
+    page.reload()
+    expect(page.get_by_role("button", name="Run", exact=True).first).to_be_disabled()
+    press(page, "Cancel")
+    expect(badge(page, "cancelled")).to_be_visible()
+    expect(page.locator(".card .text").first).to_have_text("<img src=x onerr")
+    assert page.locator(".view img").count() == 0
+    assert list(pd.read_csv(app.results / "runs.csv").status) == ["cancelled"]
+
+
+def test_a_run_does_not_outlive_the_server(dashboard):
+    app = dashboard()
+    start_a_long_run(app.page, "Hi")
+    app.server.kill()
+    app.server.wait()
+    deadline = time.monotonic() + 60
+    while only_run(app).status().live and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert only_run(app).status().state == "cancelled"
+
+
+def test_a_download_shows_its_progress_and_a_failure_its_reason(dashboard, tmp_path):
+    save_random_checkpoint("llama", model := tmp_path / "model")
+    with serve_model(model, tmp_path / "home", weights_take_s=4) as (environment, _):
+        page = dashboard(**environment).page
+        choose(page, "Model", REPO)
+        press(page, "Run")
+        expect(page.get_by_text(re.compile(r"Downloading model.safetensors +0.0 of 0.3 MB"))).to_be_visible()
+        expect(page.get_by_role("alert")).to_contain_text("has no tokenizer.json")
+        expect(badge(page, "failed")).to_be_visible()
+
+
+def test_a_link_to_no_run_is_refused_as_text(dashboard):
+    page = dashboard("/?run=../**up**").page
+    expect(page.get_by_role("alert")).to_have_text("'../**up**' is not a run id.")
+
+
+def test_a_fork_a_copy_a_swap_and_a_window_can_be_seen(dashboard, tmp_path):
+    engine = EngineConfig(device="cpu", num_blocks=36, num_host_blocks=64, preemption_mode="swap")
+    run = Run(RunSettings("tiny-window", "parallel-sampling", engine=engine), tmp_path / "results", "forks")
+    run.execute()
+
+    def first(cause):
+        return next(
+            step["step"]
+            for step in logged(run.folder)
+            if any(e.get("cause") == cause for e in step["events"])
+        )
+
+    app = dashboard(f"/?run=forks&step={first('copy')}")
+    page = app.page
+    expect(page.locator(".story")).to_contain_text("Request 0 writes to a copy")
+    expect(page.locator("[data-sequence='0#1'] .card.copied")).to_have_count(2)  # one in each layer group
+    expect(page.locator("[data-sequence='0#1'] .table").first).to_contain_text(
+        re.compile(r"window 8\d+ left the window")
+    )
+    page.goto(f"{app.url}/?run=forks&step={first('window')}")
+    expect(page.locator(".story")).to_contain_text("window moves past block")
+    page.goto(f"{app.url}/?run=forks&step={first('swap_out')}")
+    expect(page.locator(".status.swapped")).to_have_count(4)
+    expect(page.locator(".story")).to_contain_text("is swapped out")
+    assert page.locator(".host .cell.shared").count() and page.locator(".card[data-block^=h]").count()

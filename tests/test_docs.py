@@ -1,0 +1,36 @@
+"""The manual's examples run, and its tables are complete."""
+
+import re
+from dataclasses import fields
+
+import pytest
+
+from kvlab import EngineConfig, SamplingParams
+from kvlab.scenario import play
+from support import ROOT
+
+PAGES = {
+    path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+}
+
+
+def examples(language):
+    return [
+        code for text in PAGES.values() for code in re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+    ]
+
+
+@pytest.mark.parametrize("code", examples("python"), ids=lambda code: code.splitlines()[0])
+def test_a_python_example_runs_and_its_own_assertions_hold(code):
+    assert "assert " in code
+    exec(code, {})
+
+
+def test_the_scenario_example_has_room_for_every_line():
+    (scenario,) = examples("scenario")
+    assert all(step.ok for step in play(scenario))
+
+
+def test_every_option_and_sampling_parameter_is_described():
+    names = [option.name for option in fields(EngineConfig) + fields(SamplingParams)]
+    assert [name for name in names if f"`{name}`" not in PAGES["python.md"]] == []
