@@ -1,6 +1,7 @@
 """Starts `kvlab run` as a child process, so that nothing that befalls a run can take the page down."""
 
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -13,10 +14,11 @@ OUTPUT_FILE = "output.txt"
 
 
 def launch(results: Path, flags: dict[str, Any], prompts: tuple[str, bytes] | None = None) -> RunFolder:
-    """`flags` are those of `kvlab run`. `prompts` is the suffix and the content of a file to run."""
+    """`flags` are those of `kvlab run`. `prompts` is the name and the content of a file to run."""
     folder = RunFolder.create(results)
     if prompts:
-        file = folder.path / f"prompts{prompts[0]}"
+        file = folder.path / "upload" / re.sub(r"[^\w.-]|^\.", "_", prompts[0][-100:])
+        file.parent.mkdir()
         file.write_bytes(prompts[1])
         flags = {**flags, "workload": file}
     flags = {**flags, "out": results, "run_id": folder.run_id, "parent_pid": os.getpid()}

@@ -7,12 +7,13 @@ from kvlab_app.pages.past_runs import past_runs_page
 from kvlab_app.pages.watch import watch_page
 from kvlab_app.views.text import plain
 
+_ICON = "🧱"  # a Material icon here would be fetched from Google
 # Streamlit's margins would push the blocks off a projector's screen.
 _STYLE = "<style>.stMainBlockContainer { padding: 4rem 1.5rem 2rem; }</style>"
 
 
 def main() -> None:
-    st.set_page_config(page_title="kvlab", page_icon=":material/grid_view:", layout="wide")
+    st.set_page_config(page_title="kvlab", page_icon=_ICON, layout="wide")
     st.html(_STYLE)
     watch = st.Page(watch_page, title="Watch", default=True)
     past_runs = st.Page(lambda: past_runs_page(watch), title="Past runs", url_path="runs")

@@ -101,12 +101,15 @@ class Run:
                 if log and self._events is not None:
                     log.write(self._events, self.recorder.duration)
                     self._events.clear()
+
+            def before_step() -> bool:
                 done = len(self.recorder.requests)
                 self._report("running", Progress("Running", done, self.workload.num_requests, "requests"))
+                return self._poll()
 
             after_step()
             self._driver = Driver(engine, self.workload, self.recorder, self.settings.raw)
-            self._driver.run(after_step, self._poll)
+            self._driver.run(after_step, before_step)
             self._driver.abort_all()
             if self._events:  # the aborts after the last step
                 after_step()

@@ -50,7 +50,7 @@ def choose(page, label, option):
     box = page.get_by_role("combobox", name=re.compile(label))
     box.click()
     box.fill(option)
-    page.get_by_role("option", name=re.compile(f"^(Add: )?{re.escape(option)}$")).click()
+    page.get_by_role("option", name=option).first.click()
 
 
 def press(page, name):
@@ -117,7 +117,7 @@ def test_a_run_is_launched_watched_and_recorded(dashboard, smollm2):
             "chat",
             16,
         )
-    press(page, "Open")
+    press(page, "Watch this run")
     expect(badge(page, "completed")).to_be_visible()
 
 
@@ -177,7 +177,7 @@ def test_a_link_to_no_run_is_refused_as_text(dashboard):
 
 
 def test_a_fork_a_copy_a_swap_and_a_window_can_be_seen(dashboard, tmp_path):
-    engine = EngineConfig(device="cpu", num_blocks=36, num_host_blocks=64, preemption_mode="swap")
+    engine = EngineConfig(device="cpu", num_blocks=44, num_host_blocks=64, preemption_mode="swap")
     run = Run(RunSettings("tiny-window", "parallel-sampling", engine=engine), tmp_path / "results", "forks")
     run.execute()
 

@@ -42,7 +42,7 @@ def past_runs_page(watch: Any) -> None:
     run_id = st.selectbox("One run", list(labels), format_func=labels.__getitem__, width=420)
     folder = EXAMPLE if run_id == EXAMPLE.run_id else RunFolder(results / run_id)
     with st.container(horizontal=True):
-        if st.button("Open", type="primary"):
+        if st.button("Watch this run", type="primary"):
             st.switch_page(watch, query_params={"run": run_id})
         _download(folder.requests_file)
         _download(folder.steps_file)

@@ -21,7 +21,7 @@ function panel(name, title, hint, ...body) {
 // Every picture of a block carries its name, which is all that links the views.
 function blockElement(frame, name, className, ...children) {
   const block = frame.blocks[name];
-  const node = el("button", `block ${className} ${block.state} ${frame.marks[name] ?? ""}`, ...children);
+  const node = el("button", `block ${className} ${block.state} ${frame.marks[name]?.join(" ") ?? ""}`, ...children);
   Object.assign(node.dataset, { block: name, refs: block.refs, hash: block.hash ?? "" });
   node.style.setProperty("--fill", `${(100 * block.fill) / frame.block_size}%`);
   node.title = describe(frame, name);
@@ -31,7 +31,7 @@ function blockElement(frame, name, className, ...children) {
 function describe(frame, name) {
   const block = frame.blocks[name];
   const parts = [`Block ${name}: ${STATES[block.state]}, ref count ${block.refs}`];
-  if (frame.marks[name]) parts.push(`${frame.marks[name]} in this step`);
+  if (frame.marks[name]) parts.push(`${frame.marks[name].join(" and ")} in this step`);
   if (block.owners.length) parts.push(`held by ${block.owners.join(", ")}`);
   parts.push(`${block.fill} of ${frame.block_size} slots filled`);
   if (block.hash) parts.push(`hash ${block.hash}`, `parent ${block.parent?.slice(0, 6) ?? "none"}`);
@@ -45,6 +45,7 @@ function tier(frame, name, title, data) {
   const key = Object.entries(STATES).map(([state, label]) =>
     el("span", "key", el("i", `block ${state}`), `${count(data.counts[state])} ${label}`),
   );
+  if (name === "pool") key.push(el("span", "key", el("i", "block evicted"), "just evicted or copied"));
   const cells = data.cells.map((block) => cell(frame, block));
   return panel(name, title, key, el("div", "cells", cells, more(data.size, cells.length, "blocks")));
 }

@@ -1,7 +1,6 @@
 """The form that starts a run."""
 
 from dataclasses import Field, fields
-from pathlib import Path
 from typing import Any
 
 import streamlit as st
@@ -76,8 +75,8 @@ def _own_prompts() -> tuple[str, bytes] | None:
     typed = st.text_area("Prompts, one a line")
     file = st.file_uploader("Or a file: text, CSV or JSON Lines", ["txt", "csv", "tsv", "json", "jsonl"])
     if file:
-        return Path(file.name).suffix.lower(), file.getvalue()
-    return (".txt", typed.encode(errors="replace")) if typed.strip() else None
+        return file.name, file.getvalue()
+    return ("typed.txt", typed.encode(errors="replace")) if typed.strip() else None
 
 
 def _option_widget(option: Field[Any]) -> Any:

@@ -43,10 +43,12 @@ class _Framer:
             state.sequences.items(), key=lambda item: not item[1].tables
         )  # those with blocks first
         queue = chain(range(device.num_touched, device.num_blocks), device.empty, device.idle)
-        marks = {
-            _name(e.host, e.block): "copied" for e in events if isinstance(e, BlockHeld) and e.cause == "copy"
-        }
-        marks |= {_name(e.host, e.block): "evicted" for e in events if isinstance(e, BlockEvicted)}
+        marks = defaultdict(list)
+        for event in events:
+            if isinstance(event, BlockEvicted):
+                marks[_name(event.host, event.block)].append("evicted")
+            elif isinstance(event, BlockHeld) and event.cause == "copy":
+                marks[_name(event.host, event.block)].append("copied")
         return {
             "block_size": self._size,
             "pool": self._tier(device, host=False),
