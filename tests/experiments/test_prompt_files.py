@@ -26,6 +26,8 @@ def read(tmp_path, name, data):
         ("a.csv", CSV.encode("cp1252")),
         ("a.csv", 'My prompts;;\n;;\nID; Prompt ;Max Tokens\n1;Café, or tea?;5,0\n\n;;\n2;Say "hello";1.000'),
         ("a.tsv", 'max_tokens\tPROMPT\n5\tCafé, or tea?\n1,000\tSay "hello"\n'),
+        ("a.csv", f"Prompts\n\n{CSV}"),
+        ("a.csv", f"```csv\n{CSV}```\n"),
         ("a.jsonl", JSONL),
         ("a", "\ufeff\n" + JSONL.replace("\n", "\n\n").replace("prompt", "Prompt")),
         ("a.json", "[\n" + ",\n".join(JSONL.splitlines()) + "\n]"),
@@ -59,6 +61,7 @@ def test_text_that_only_looks_like_a_table_stays_text(tmp_path):
     [
         ("a.txt", " \n", "has no prompts"),
         ("a.xlsx", b"PK\x03\x04\x00\x00\x81", "not a text file"),
+        ("a.csv", "prompt,max_tokens\nHi,5\nTotal,5", "line 3: 'Total' looks like a spreadsheet's row"),
         ("a.csv", "question\nWhy?", "no column is named prompt"),
         ("a.csv", "prompt,max_tokens\nHi,5\nWell, then,5", "line 3: there are more cells than columns"),
         ("a.csv", 'prompt,max_tokens\n"Hi,5\nThere,5\n', "line 2: a quote is opened and never closed"),

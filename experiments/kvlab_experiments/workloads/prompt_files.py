@@ -1,6 +1,7 @@
 """A file of the user's own prompts: plain text, CSV, JSON or JSON Lines. The content tells which."""
 
 import re
+import unicodedata
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,16 +14,19 @@ from kvlab_experiments.workloads.records import (
     column_name,
     csv_records,
     json_records,
+    reads_as_sentence,
     starts_as_json,
+    without_fence,
 )
 from kvlab_experiments.workloads.workload import DEFAULT_PARAMS, Item, Workload
 
 MAX_ARRIVAL_S = 30 * 86_400
+_TOTALS = ("total", "totals", "grand total", "sum")
 _PROMPT_COLUMNS = ("prompt", "prompts")
 
 
 def read_prompt_file(name: str) -> Workload:
-    text = read_text(name)
+    text = without_fence(read_text(name))
     try:
         kind, records = _detect(text, Path(name).suffix.lower())
         items = [_item(place, record) for place, record in records]
@@ -41,7 +45,7 @@ def _detect(text: str, suffix: str) -> tuple[str, Records]:
     table = suffix in (".csv", ".tsv")
     first_line = text.lstrip().partition("\n")[0]
     # In a text file, only the first line can be a header, and only if it does not read as a sentence.
-    headed = table or (not re.search(r"\w \w+ \w", first_line) and csv_records(first_line, _PROMPT_COLUMNS))
+    headed = table or (not reads_as_sentence(first_line) and csv_records(first_line, _PROMPT_COLUMNS))
     if headed and (records := csv_records(text, _PROMPT_COLUMNS)):
         return "CSV", records
     if table and first_line:
@@ -72,6 +76,11 @@ def _build(record: dict[str, Any]) -> Item:
     if not is_text and not (isinstance(prompt, list) and all(type(part) is int for part in parts)):
         raise KvlabError(f"a prompt is text or a list of token ids, not {str(prompt)[:80]}.")
 
+    if str(prompt).lower().strip(" :") in _TOTALS and record.keys() & {"max_tokens", "arrival_s"}:
+        raise KvlabError(
+            f"{prompt!r} looks like a spreadsheet's row of totals, not a prompt. Remove the row."
+        )
+
     system, sampling = record.get("system"), record.get("sampling", {})
     if not isinstance(system, str | None) or not isinstance(sampling, dict):
         raise KvlabError("system must be text, and sampling an object of sampling parameters.")
@@ -91,7 +100,7 @@ def _number(record: dict[str, Any], name: str) -> Any:
     """A number as people type it. What is none is returned as it is, for the caller's check to name."""
     value = record.get(name, 0)
     if isinstance(value, str):
-        text = re.sub(r"[\s_']", "", value).replace("\u2212", "-")
+        text = re.sub(r"[\s_']|s$", "", unicodedata.normalize("NFKC", value)).replace("\u2212", "-")
         if re.fullmatch(r"[1-9][0-9]{0,2}([.,][0-9]{3})+", text):
             if name != "arrival_s":  # a count, so the marks can only separate thousands
                 text = re.sub("[.,]", "", text)

@@ -43,22 +43,47 @@ def json_records(text: str) -> Records:
         line += text.count("\n", start, position)
 
 
+def without_fence(text: str) -> str:
+    """Text copied from a chat or a README often comes inside ``` lines. Line numbers stay as they were."""
+    first, last = text.lstrip().partition("\n")[0], text.rstrip().rpartition("\n")[2]
+    if re.fullmatch(r"```\w*", first) and last == "```" and text.count("```") == 2:
+        return text.replace(first, "", 1).rstrip().removesuffix(last)
+    return text
+
+
+def reads_as_sentence(line: str) -> bool:
+    return re.search(r"\w \w+ \w", line[:10_000]) is not None
+
+
 def csv_records(text: str, wanted: Collection[str]) -> Records | None:
-    """The rows under the first header that names a wanted column, or None if there is no such header."""
+    """The rows under the header that names a wanted column, or None if there is no such header."""
     lines = io.StringIO(text)
-    for number, line in enumerate(islice(iter(lines.readline, ""), MAX_TITLE_ROWS), 1):
-        for delimiter in ",;\t|":
-            header = [
-                column_name(cell)
-                for cell in next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
-            ]
-            if any(name in wanted for name in header):
-                # With one column, a comma is part of the text.
-                return _rows(lines, delimiter if len(header) > 1 else "\0", header, number)
-    return None
+    headers = [
+        (number, delimiter, names)
+        for number, line in enumerate(islice(lines, MAX_TITLE_ROWS), 1)
+        for delimiter in ",;\t|"
+        if set(names := _names(line, delimiter)) & set(wanted)
+    ]
+    if not headers:
+        return None
+    # A title may be the very word that is wanted, so a later header with more columns goes before it.
+    wide = (h for h in headers if sum(map(bool, h[2])) > 1 and (h is headers[0] or not _has_sentence(h[2])))
+    number, delimiter, names = next(wide, headers[0])
+    lines.seek(0)
+    # With one column, a comma is part of the text.
+    return _rows(islice(lines, number, None), delimiter if len(names) > 1 else "\0", names, number)
 
 
-def _rows(lines: io.StringIO, delimiter: str, header: list[str], header_line: int) -> Records:
+def _has_sentence(names: list[str]) -> bool:
+    return any(reads_as_sentence(name.replace("_", " ")) for name in names)
+
+
+def _names(line: str, delimiter: str) -> list[str]:
+    cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+    return [column_name(cell) for cell in cells]
+
+
+def _rows(lines: Iterator[str], delimiter: str, header: list[str], header_line: int) -> Records:
     if repeated := [name for name in header if name and header.count(name) > 1]:
         raise KvlabError(f"line {header_line}: there are two columns named {repeated[0]}.")
     csv.field_size_limit(2**30)
