@@ -16,7 +16,7 @@ from kvlab.events import Event
 from kvlab.models.source import ModelSource, open_model
 from kvlab.outputs import RequestOutput, StepOutput, StepStats
 from kvlab.progress import OnProgress, ignore
-from kvlab.runner.startup import start_runner
+from kvlab.runner.startup import Startup
 from kvlab.sampling_params import SamplingParams
 from kvlab.scheduling.plan import StepPlan
 from kvlab.scheduling.request import Request
@@ -38,9 +38,9 @@ class Engine:
         config = EngineConfig.from_options(**options)
         dummy = config.load_format == "dummy"
         self.model = model if isinstance(model, ModelSource) else open_model(model, dummy, on_progress)
-        self.runner, self.setup = start_runner(self.model, config, on_progress)
+        startup = Startup(self.model, config, on_progress)
+        self.runner, self.setup = startup.run()
         self.config = config = self.setup.config
-        assert config.max_num_seqs and config.max_num_batched_tokens and config.max_model_len
         self.cache = self.runner.stages[0].cache
         self.manager = BlockManager(
             self.cache.num_blocks,
@@ -51,7 +51,7 @@ class Engine:
             eviction_policy=config.eviction_policy,
             events=events,
         )
-        limits = config.max_num_seqs, config.max_num_batched_tokens, config.max_model_len
+        limits = startup.max_seqs, startup.budget, startup.max_len
         self.scheduler = Scheduler(self.manager, *limits, config.preemption_mode, config.scheduling_policy)
         self.stats = self.scheduler.stats
         self._ids, self._epoch = count(), time.perf_counter()

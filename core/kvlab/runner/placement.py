@@ -2,9 +2,11 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
+from kvlab.cache.engine import check_layout
+from kvlab.cache.spec import CacheSpec, LayerSpec
 from kvlab.config import EngineConfig, check_device_name
 from kvlab.cores import usable_cores
 from kvlab.devices import TORCH_DTYPES, Device, open_device, unusable_gpu
@@ -18,17 +20,18 @@ class Placement:
     device: Device
     ops: Backend
     dtype: str
-    kv_cache_dtype: str
+    spec: CacheSpec  # of these layers
     kv_layout: str
 
 
-def place(config: EngineConfig, num_layers: int, notices: list[str]) -> list[Placement]:
+def place(config: EngineConfig, layers: tuple[LayerSpec, ...], notices: list[str]) -> list[Placement]:
     """Anything chosen that the user might not expect is appended to `notices`."""
     if config.device_map is not None:
-        return [_place(config, *part, notices) for part in parse_device_map(config.device_map, num_layers)]
+        parts = parse_device_map(config.device_map, len(layers))
+        return [_place(config, layers, *part, notices) for part in parts]
     if config.device == "auto" and (advice := unusable_gpu()):
         notices.append(f"Running on the CPU. {advice}")
-    return [_place(config, range(num_layers), config.device, notices)]
+    return [_place(config, layers, range(len(layers)), config.device, notices)]
 
 
 def parse_device_map(text: str, num_layers: int) -> list[tuple[range, str]]:
@@ -46,7 +49,9 @@ def parse_device_map(text: str, num_layers: int) -> list[tuple[range, str]]:
     return parts
 
 
-def _place(config: EngineConfig, layers: range, device_name: str, notices: list[str]) -> Placement:
+def _place(
+    config: EngineConfig, layers: tuple[LayerSpec, ...], own: range, device_name: str, notices: list[str]
+) -> Placement:
     device = open_device(device_name)
     dtype = device.default_dtype if config.dtype == "auto" else config.dtype
     name = device.tuned_backend if config.backend == "auto" else config.backend
@@ -65,7 +70,20 @@ def _place(config: EngineConfig, layers: range, device_name: str, notices: list[
     kv_cache_dtype = dtype if config.kv_cache_dtype == "auto" else config.kv_cache_dtype
     if kv_cache_dtype == "fp8" and device.torch_device.type == "mps":
         raise KvlabError("torch has no fp8 on device mps. Use kv_cache_dtype float16, or device cpu.")
-    return Placement(layers, device, ops, dtype, kv_cache_dtype, layout)
+    spec = CacheSpec(layers, config.block_size, kv_cache_dtype, config.layers_per_group)
+    check_layout(spec, layout)
+    return Placement(own, device, ops, dtype, _part_of(spec, own), layout)
+
+
+def _part_of(spec: CacheSpec, own: range) -> CacheSpec:
+    if len(own) == len(spec.layers):
+        return spec
+    if len(spec.groups) > 1:
+        raise KvlabError(
+            f"device_map needs a single layer group, but here there are {len(spec.groups)}: any group may "
+            "take any block, so a block cannot belong to one device."
+        )
+    return replace(spec, layers=spec.layers[own.start : own.stop], layers_per_group=None)
 
 
 def _obstacle(backend: str, device: Device, dtype: str, layout: str) -> str | None:

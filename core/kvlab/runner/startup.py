@@ -1,29 +1,22 @@
-"""Start-up: settle every option, load the weights, size and allocate the pool, compile and capture."""
+"""Start-up: settle every option, load the weights, allocate the pool, compile and capture."""
 
 import time
 from dataclasses import dataclass, replace
 
-from kvlab.blocks.manager import MAX_BLOCKS
-from kvlab.cache.engine import CacheEngine, check_layout
-from kvlab.cache.spec import CacheSpec
+from kvlab.cache.engine import CacheEngine
 from kvlab.config import EngineConfig
 from kvlab.cores import usable_cores
 from kvlab.devices import TORCH_DTYPES
 from kvlab.errors import KvlabError
 from kvlab.models.builder import Builder
-from kvlab.models.checkpoint import Checkpoint, RandomCheckpoint, SafetensorsCheckpoint
+from kvlab.models.checkpoint import RandomCheckpoint, SafetensorsCheckpoint
 from kvlab.models.decoder import Decoder
 from kvlab.models.source import ModelSource
 from kvlab.progress import OnProgress, Progress
 from kvlab.runner.buffers import InputBuffers
 from kvlab.runner.model_runner import ModelRunner, Stage
 from kvlab.runner.placement import Placement, place
-
-MAX_SLOTS = 2**31  # a slot is an int32
-SAMPLER_BYTES_PER_LOGIT = (
-    40  # float32 copies, probabilities, their running sums, and the sort's order and scratch
-)
-LIBRARY_BYTES = 2**29  # graphs, cuBLAS workspaces and compiled kernels
+from kvlab.runner.pool_size import count_blocks
 
 
 @dataclass(frozen=True)
@@ -40,148 +33,86 @@ class Setup:
     capture_s: float
 
 
-def start_runner(
-    source: ModelSource, config: EngineConfig, on_progress: OnProgress
-) -> tuple[ModelRunner, Setup]:
-    began, notices, model = time.perf_counter(), list[str](), source.config
-    places = place(config, len(model.layers), notices)
-    specs = [_cache_spec(source, config, where, len(places)) for where in places]
-    max_seqs = config.max_num_seqs or min(where.device.max_num_seqs for where in places)
-    budget = config.max_num_batched_tokens or min(where.device.max_num_batched_tokens for where in places)
-    max_len = config.max_model_len or model.max_model_len
-    if max_len > model.max_model_len:
-        raise KvlabError(
-            f"max_model_len is {max_len:,}, but {source.name} has {model.max_model_len:,} positions."
-        )
-
-    checkpoint = SafetensorsCheckpoint(source.folder) if source.folder else RandomCheckpoint()
-    decoders = [
-        Decoder(
-            Builder(
-                model,
-                checkpoint,
-                where.ops,
-                where.device.torch_device,
-                TORCH_DTYPES[where.dtype],
-                budget,
-                max_len,
-            ),
-            where.layers,
-            max_seqs,
-            lambda index: on_progress(Progress("Loading weights", index, len(model.layers))),
-        )
-        for where in places
-    ]
-    reserve = LIBRARY_BYTES + SAMPLER_BYTES_PER_LOGIT * max_seqs * model.vocab_size
-    useful = max_seqs * specs[0].groups.peak_blocks(max_len, max_len)
-    num_blocks = config.num_blocks or _count_blocks(config, places, specs, reserve, useful)
-    if num_blocks * config.block_size > MAX_SLOTS:
-        raise KvlabError(
-            f"The pool may have {MAX_SLOTS:,} slots, not {num_blocks:,} blocks of {config.block_size}."
-        )
-    longest = max(1, specs[0].groups.longest_sequence(num_blocks, max_len))
-    stages = [
-        Stage(
-            where.device,
-            decoder,
-            CacheEngine(
-                spec,
-                num_blocks,
-                where.device,
-                where.kv_layout,
-                config.num_host_blocks,
-                _scales(checkpoint, where),
-            ),
-            InputBuffers(where.device, budget, max_seqs, len(spec.groups), config.block_size, longest),
-        )
-        for where, decoder, spec in zip(places, decoders, specs, strict=True)
-    ]
-    runner, loaded = ModelRunner(stages), time.perf_counter()
-
-    on_progress(Progress("Compiling kernels (slow only the first time)"))
-    runner.warm_up(budget)
-    compiled = time.perf_counter()
-    if len(stages) > 1 and not config.enforce_eager:
-        notices.append(
-            "Graphs are off, because device_map splits the model and a graph belongs to one device."
-        )
-    elif places[0].ops.launcher and not config.enforce_eager:
-        runner.capture(min(max_seqs, budget), on_progress)
-
-    first = places[0]
-    settled = replace(
-        config,
-        device=config.device if config.device_map else str(first.device.torch_device),
-        backend=first.ops.name,
-        dtype=first.dtype,
-        kv_cache_dtype=first.kv_cache_dtype,
-        kv_layout=first.kv_layout,
-        layers_per_group=config.layers_per_group or sum(spec.group_size for spec in specs),
-        num_blocks=num_blocks,
-        kv_cache_memory_bytes=None,
-        max_num_seqs=max_seqs,
-        max_num_batched_tokens=budget,
-        max_model_len=max_len,
-        num_threads=config.num_threads or usable_cores(),
-    )
-    return runner, Setup(
-        config=settled,
-        device_name=" + ".join(dict.fromkeys(where.device.name for where in places)),
-        graphs=first.device.graphs if runner.graphs else "off",
-        bytes_per_block=sum(spec.bytes_per_block for spec in specs),
-        notices=tuple(dict.fromkeys(notices)),
-        load_s=loaded - began,
-        compile_s=compiled - loaded,
-        capture_s=time.perf_counter() - compiled,
-    )
-
-
-def _cache_spec(source: ModelSource, config: EngineConfig, where: Placement, num_stages: int) -> CacheSpec:
-    layers = source.config.layers
-    spec = CacheSpec(layers, config.block_size, where.kv_cache_dtype, config.layers_per_group)
-    check_layout(spec, where.kv_layout)
-    if num_stages == 1:
-        return spec
-    if len(spec.groups) > 1:
-        raise KvlabError(
-            f"device_map needs a single layer group, but here there are {len(spec.groups)}: any group may "
-            "take any block, so a block cannot belong to one device."
-        )
-    return replace(spec, layers=layers[where.layers.start : where.layers.stop], layers_per_group=None)
-
-
-def _count_blocks(
-    config: EngineConfig, places: list[Placement], specs: list[CacheSpec], reserve: int, useful: int
-) -> int:
-    """From the byte budget, or else from the devices' free memory, but then no more than could be in use."""
-    block_bytes = sum(spec.bytes_per_block for spec in specs)
-    if budget := config.kv_cache_memory_bytes:
-        if budget < block_bytes:
-            raise KvlabError(f"kv_cache_memory_bytes is {budget:,}, but one block takes {block_bytes:,}.")
-        return budget // block_bytes
-    counts = [useful, MAX_BLOCKS, MAX_SLOTS // config.block_size]
-    for where in places:
-        device = where.device
-        room = device.pool_bytes(config.gpu_memory_utilization) - (reserve if device.graphs == "cuda" else 0)
-        here = [
-            spec
-            for other, spec in zip(places, specs, strict=True)
-            if other.device.torch_device == device.torch_device
-        ]
-        counts.append(room // sum(spec.bytes_per_block for spec in here))
-        if counts[-1] < 1:
+class Startup:
+    def __init__(self, source: ModelSource, config: EngineConfig, on_progress: OnProgress) -> None:
+        self._model, self._config, self._on_progress = source.config, config, on_progress
+        self._notices: list[str] = []
+        self._places = place(config, source.config.layers, self._notices)
+        devices = [where.device for where in self._places]
+        self.max_seqs = config.max_num_seqs or min(device.max_num_seqs for device in devices)
+        self.budget = config.max_num_batched_tokens or min(d.max_num_batched_tokens for d in devices)
+        self.max_len = config.max_model_len or self._model.max_model_len
+        if self.max_len > (positions := self._model.max_model_len):
             raise KvlabError(
-                f"The weights leave no room for a cache on {device.name}. Free some memory, raise "
-                "gpu_memory_utilization, or lower max_num_seqs and max_num_batched_tokens."
+                f"max_model_len is {self.max_len:,}, but {source.name} has {positions:,} positions."
             )
-    return min(counts)
+        self._checkpoint = SafetensorsCheckpoint(source.folder) if source.folder else RandomCheckpoint()
 
+    def run(self) -> tuple[ModelRunner, Setup]:
+        began, places = time.perf_counter(), self._places
+        decoders = [self._load(where) for where in places]
+        useful = self.max_seqs * places[0].spec.groups.peak_blocks(self.max_len, self.max_len)
+        num_blocks = count_blocks(self._config, places, self.max_seqs * self._model.vocab_size, useful)
+        runner = ModelRunner([self._stage(*part, num_blocks) for part in zip(places, decoders, strict=True)])
+        loaded = time.perf_counter()
+        self._on_progress(Progress("Compiling kernels (slow only the first time)"))
+        runner.warm_up(self.budget)
+        compiled = time.perf_counter()
+        if not self._config.enforce_eager:
+            self._capture(runner)
+        return runner, Setup(
+            config=self._settled(num_blocks),
+            device_name=" + ".join(dict.fromkeys(where.device.name for where in places)),
+            graphs=places[0].device.graphs if runner.graphs else "off",
+            bytes_per_block=sum(where.spec.bytes_per_block for where in places),
+            notices=tuple(dict.fromkeys(self._notices)),
+            load_s=loaded - began,
+            compile_s=compiled - loaded,
+            capture_s=time.perf_counter() - compiled,
+        )
 
-def _scales(checkpoint: Checkpoint, where: Placement) -> list[tuple[float, float]] | None:
-    """An fp8 cache uses a checkpoint's k_scale and v_scale where it has them, and 1 where not."""
+    def _load(self, where: Placement) -> Decoder:
+        def on_layer(index: int) -> None:
+            self._on_progress(Progress("Loading weights", index, len(self._model.layers)))
 
-    def scale(layer: int, kind: str) -> float:
-        name = f"layers.{layer}.self_attn.{kind}_scale"
-        return float(checkpoint.get(name).max()) if checkpoint.has(name) else 1.0
+        target = where.ops, where.device.torch_device, TORCH_DTYPES[where.dtype]
+        build = Builder(self._model, self._checkpoint, *target, self.budget, self.max_len)
+        return Decoder(build, where.layers, self.max_seqs, on_layer)
 
-    return [(scale(i, "k"), scale(i, "v")) for i in where.layers] if where.kv_cache_dtype == "fp8" else None
+    def _stage(self, where: Placement, decoder: Decoder, num_blocks: int) -> Stage:
+        spec, device = where.spec, where.device
+        scales = [self._scales(layer) for layer in where.layers] if spec.dtype == "fp8" else None
+        cache = CacheEngine(spec, num_blocks, device, where.kv_layout, self._config.num_host_blocks, scales)
+        longest = max(1, spec.groups.longest_sequence(num_blocks, self.max_len))
+        inputs = InputBuffers(device, self.budget, self.max_seqs, len(spec.groups), spec.block_size, longest)
+        return Stage(device, decoder, cache, inputs)
+
+    def _scales(self, layer: int) -> tuple[float, float]:
+        """An fp8 cache uses a checkpoint's k_scale and v_scale where it has them, and 1 where not."""
+        names = (f"layers.{layer}.self_attn.{kind}_scale" for kind in "kv")
+        key, value = (float(self._checkpoint.get(n).max()) if self._checkpoint.has(n) else 1.0 for n in names)
+        return key, value
+
+    def _capture(self, runner: ModelRunner) -> None:
+        if len(self._places) > 1:
+            self._notices.append("Graphs are off: device_map splits the model, and a graph has one device.")
+        elif self._places[0].ops.launcher:
+            runner.capture(min(self.max_seqs, self.budget), self._on_progress)
+
+    def _settled(self, num_blocks: int) -> EngineConfig:
+        config, first = self._config, self._places[0]
+        return replace(
+            config,
+            device=config.device if config.device_map else str(first.device.torch_device),
+            backend=first.ops.name,
+            dtype=first.dtype,
+            kv_cache_dtype=first.spec.dtype,
+            kv_layout=first.kv_layout,
+            layers_per_group=sum(where.spec.group_size for where in self._places),
+            num_blocks=num_blocks,
+            kv_cache_memory_bytes=None,
+            max_num_seqs=self.max_seqs,
+            max_num_batched_tokens=self.budget,
+            max_model_len=self.max_len,
+            num_threads=config.num_threads or usable_cores(),
+        )
