@@ -3,9 +3,9 @@
 import os
 import platform
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Protocol
 
@@ -13,6 +13,7 @@ import psutil
 import torch
 from torch import Tensor
 
+from kvlab.config import check_device_name
 from kvlab.errors import KvlabError
 from kvlab_kernels.launcher import Launcher
 
@@ -125,6 +126,7 @@ class CudaDevice:
         self.name = torch.cuda.get_device_name(index)
         self.default_dtype = "bfloat16" if torch.cuda.get_device_capability(index) >= (8, 0) else "float16"
         self._graph_pool = torch.cuda.graph_pool_handle()
+        self._capture_stream = torch.cuda.Stream(self.torch_device)
 
     def free_memory(self) -> int:
         torch.cuda.empty_cache()
@@ -138,6 +140,12 @@ class CudaDevice:
         return torch.empty(num_bytes, dtype=torch.uint8, device=self.torch_device)
 
     def allocate_host(self, num_bytes: int) -> Tensor:
+        taken, free = 1 << (num_bytes - 1).bit_length(), psutil.virtual_memory().available
+        if taken > free:
+            raise KvlabError(
+                f"torch pins memory in powers of two, so this takes {taken / 2**30:,.1f} GiB, but the host "
+                f"has {free / 2**30:,.1f} GiB free. Lower num_host_blocks."
+            )
         return torch.empty(num_bytes, dtype=torch.uint8, pin_memory=True)
 
     def copy_stream(self) -> CopyStream:
@@ -150,20 +158,32 @@ class CudaDevice:
         torch.cuda.synchronize(self.torch_device)
 
     def capture(self, step: Action, launcher: Launcher) -> Action:
-        # One run on the capturing stream first, so that compiling and allocating stay out of the graph.
-        side, graph = torch.cuda.Stream(self.torch_device), torch.cuda.CUDAGraph()
+        # One run on the capturing stream first, so that Triton compiles outside the graph.
+        side, graph = self._capture_stream, torch.cuda.CUDAGraph()
         side.wait_stream(torch.cuda.current_stream(self.torch_device))
         with torch.cuda.stream(side):
             step()
-        with torch.cuda.graph(graph, pool=self._graph_pool, stream=side):
-            step()
+        self.synchronize()
+        # cuBLAS keeps a workspace for each stream, and streams are recycled, so another engine could free
+        # one that this graph points to. Dropping them gives the graph its own, as in torch.compile.
+        _drop_cublas_workspaces()
+        try:
+            with torch.cuda.graph(graph, pool=self._graph_pool, stream=side):
+                step()
+        finally:
+            _drop_cublas_workspaces()
         return graph.replay
+
+
+def _drop_cublas_workspaces() -> None:
+    torch._C._cuda_clearCublasWorkspaces()
 
 
 Device = CpuDevice | CudaDevice
 
 
-def open_device(name: str) -> Device:
+def open_device(device: str | torch.device) -> Device:
+    name = check_device_name(device)
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return CpuDevice()
     if name == "mps":
@@ -182,6 +202,17 @@ def open_device(name: str) -> Device:
             f"There is no {name}: the GPUs here are numbered 0 to {torch.cuda.device_count() - 1}."
         )
     return CudaDevice(index)
+
+
+@contextmanager
+def out_of_memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise KvlabError(
+            "The GPU ran out of memory. Use a smaller model or pool, or lower gpu_memory_utilization, "
+            f"max_num_seqs or max_num_batched_tokens. torch says: {'. '.join(str(error).split('. ')[:3])}."
+        ) from error
 
 
 def has_nvidia_card() -> bool:

@@ -11,10 +11,11 @@ import xxhash
 from kvlab.blocks import BlockManager
 from kvlab.checks import check_integer, check_number
 from kvlab.config import EngineConfig
-from kvlab.errors import KvlabError
+from kvlab.devices import out_of_memory_explained
+from kvlab.errors import KvlabError, check_names
 from kvlab.events import Event
 from kvlab.models.source import ModelSource, open_model
-from kvlab.outputs import RequestOutput, StepOutput, StepStats
+from kvlab.outputs import EngineStats, RequestOutput, StepOutput, StepStats
 from kvlab.progress import OnProgress, ignore
 from kvlab.runner.startup import Startup
 from kvlab.sampling_params import SamplingParams
@@ -39,22 +40,32 @@ class Engine:
         dummy = config.load_format == "dummy"
         self.model = model if isinstance(model, ModelSource) else open_model(model, dummy, on_progress)
         startup = Startup(self.model, config, on_progress)
-        self.runner, self.setup = startup.run()
-        self.config = config = self.setup.config
-        self.cache = self.runner.stages[0].cache
-        self.manager = BlockManager(
+        with out_of_memory_explained():
+            self.runner, self.setup = startup.run()
+        self.config, self.cache, self.stats = self.setup.config, self.runner.stages[0].cache, EngineStats()
+        self._events, self._limits = events, (startup.max_seqs, startup.budget, startup.max_len)
+        self._ids, self._epoch = count(), time.perf_counter()
+        self.reset()
+
+    def reset(self) -> None:
+        """Drop every request, and empty the prefix cache."""
+        self.runner.finish()
+        config = self.config
+        manager = BlockManager(
             self.cache.num_blocks,
             config.block_size,
             windows=self.cache.spec.groups.windows,
             num_host_blocks=config.num_host_blocks,
             enable_prefix_caching=config.enable_prefix_caching,
             eviction_policy=config.eviction_policy,
-            events=events,
+            events=self._events,
         )
-        limits = startup.max_seqs, startup.budget, startup.max_len
-        self.scheduler = Scheduler(self.manager, *limits, config.preemption_mode, config.scheduling_policy)
-        self.stats = self.scheduler.stats
-        self._ids, self._epoch = count(), time.perf_counter()
+        policies = config.preemption_mode, config.scheduling_policy
+        self.scheduler = Scheduler(manager, *self._limits, *policies, self.stats)
+
+    @property
+    def manager(self) -> BlockManager:
+        return self.scheduler.manager
 
     def now(self) -> float:
         """Seconds since the engine was ready, or since `restart_clock`."""
@@ -76,6 +87,7 @@ class Engine:
 
     def add_request(self, prompt: Prompt, params: SamplingParams | None = None, **details: Any) -> str:
         """Queue a request, and return its id. `details` are the keywords of `make_request`."""
+        check_names("keyword", details, ["request_id", "arrival_time", "priority"])
         request = self.make_request(prompt, params, **details)
         self.scheduler.add(request)
         return request.id
@@ -90,7 +102,7 @@ class Engine:
         priority: int = 0,
     ) -> Request:
         """Check a request without queueing it. `arrival_time` is on the clock of `now`."""
-        if not isinstance(params := params or SamplingParams(), SamplingParams):
+        if not isinstance(params := SamplingParams() if params is None else params, SamplingParams):
             raise KvlabError(f"Sampling parameters must be a SamplingParams, not {params!r}.")
         name = self._unused_id() if request_id is None else str(request_id)
         tokenizer = self.model.tokenizer
@@ -118,13 +130,18 @@ class Engine:
         return self.scheduler.abort(str(request_id), self.now())
 
     def step(self) -> StepOutput:
-        """One forward pass. It does nothing, at once, if no request has arrived."""
+        """One forward pass. It does nothing, at once, if no request has arrived. If it raises, it resets."""
         if not self.has_unfinished_requests() or self.idle_time():
             return StepOutput()
         start = self.now()
-        plan = self.scheduler.schedule(start)
-        drawn = self.runner.execute(plan)
-        deltas, finished = self.scheduler.update(plan, drawn, self.now())
+        try:
+            with out_of_memory_explained():
+                plan = self.scheduler.schedule(start)
+                drawn = self.runner.execute(plan)
+                deltas, finished = self.scheduler.update(plan, drawn, self.now())
+        except BaseException:  # after half a step, as at Ctrl-C, a block may not hold what its hash says
+            self.reset()
+            raise
         return StepOutput(deltas, finished, self._step_stats(plan, start))
 
     def _step_stats(self, plan: StepPlan, start: float) -> StepStats:
@@ -158,9 +175,10 @@ class Engine:
                     f"{self.model.name} has no tokenizer.json, so give prompts as lists of token ids."
                 )
             prompt = self.model.tokenizer.encode(prompt)
+        prompt = prompt.tolist() if hasattr(prompt, "tolist") else prompt
         if not isinstance(prompt, Iterable) or isinstance(prompt, dict):
             raise KvlabError(f"Request {name}: a prompt is a string or a list of token ids, not {prompt!r}.")
-        token_ids = prompt.tolist() if hasattr(prompt, "tolist") else list(prompt)
+        token_ids: list[Any] = list(prompt)
         vocab = self.model.config.vocab_size
         for position, token in enumerate(token_ids):
             if type(token) is not int or not 0 <= token < vocab:

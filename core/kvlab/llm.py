@@ -34,18 +34,19 @@ class LLM:
                 f"There are {len(batch)} prompts but {len(params)} SamplingParams. Give one, or one each."
             )
         requests = [engine.make_request(prompt, own) for prompt, own in zip(batch, params, strict=True)]
+        if engine.has_unfinished_requests():
+            raise KvlabError(
+                "The engine has other requests, whose results would be lost. Finish or abort them."
+            )
         results: dict[str, RequestOutput] = {}
-        unfinished = {request.id for request in requests}
         try:
             for request in requests:
                 engine.scheduler.add(request)
-            while unfinished:
-                for result in engine.step().finished:
-                    results[result.request_id] = result
-                    unfinished.discard(result.request_id)
-        finally:  # after Ctrl-C, nothing is left to hold blocks or to slow the next call
-            for request_id in unfinished:
-                engine.abort(request_id)
+            while engine.has_unfinished_requests():
+                results.update((result.request_id, result) for result in engine.step().finished)
+        except BaseException:  # after Ctrl-C, nothing is left to hold blocks or to slow the next call
+            engine.reset()
+            raise
         return [results[request.id] for request in requests]
 
     def chat(

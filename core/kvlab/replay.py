@@ -70,6 +70,8 @@ class State:
     def apply(self, event: ev.Event) -> None:
         if isinstance(event, ev.BlockHeld | ev.BlockReleased | ev.BlockCached | ev.BlockEvicted):
             self._apply_to_block(event, self.host if event.host else self.device)
+        elif isinstance(event, ev.PoolCreated):  # the engine was reset
+            vars(self).update(vars(State.start(event)))
         else:
             self._apply_to_sequence(event)
 

@@ -35,6 +35,8 @@ class SamplingParams:
         check_number("temperature", self.temperature, 0)
         check_number("length_penalty", self.length_penalty, -20, 20)
         check_flag("ignore_eos", self.ignore_eos)
+        if self.logprobs not in (True, False, None):
+            raise KvlabError(f"logprobs must be true or false, but it is {self.logprobs!r}.")
         if not check_number("top_p", self.top_p, 0, 1):
             raise KvlabError("top_p must be above 0. For the likeliest token alone, set temperature to 0.")
         if self.seed is not None:

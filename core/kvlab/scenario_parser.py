@@ -76,6 +76,10 @@ def _command(line: int, verb: str, words: list[str], vocabulary: dict[str, int])
     check_names("command", [verb], _USAGE)
     if verb == "pool":
         return Command(line, verb, options=_pool_options(_options(words)))
+    if words and re.search(r"=|\.\.", words[0]):
+        raise KvlabError(
+            f"`{verb}` needs a sequence's name before {words[0][:40]!r}, as in `{_USAGE[verb]}`."
+        )
     if verb in ("add", "append"):
         options = _options([word for word in words[1:] if "=" in word])
         if options and verb == "append":
@@ -129,7 +133,7 @@ def _tokens(words: list[str], vocabulary: dict[str, int]) -> list[int]:
     for word in words:
         if match := _RANGE.fullmatch(word):
             first, last = _integer(match[1]), _integer(match[2] or match[1])
-        elif re.match(r"[0-9]+\.\.|\.\.[0-9]|[0-9]+,[0-9,]*$", word):
+        elif re.match(r"-?[0-9]+\.\.|\.\.[0-9]|[0-9]+,[0-9,]*$", word):
             raise KvlabError(
                 f"{word[:40]!r} is no token. Write a range as 1..15, and put spaces between tokens."
             )

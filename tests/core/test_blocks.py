@@ -238,6 +238,8 @@ def test_the_invariant_checker_notices_damage(damage):
         ("add B", "at least one token"),
         ("add B 5..1", "runs backward"),
         ("add B 1..999999999999", "at most 1,000,000"),
+        ("add 1..5 6", "name before"),
+        ("add B -3..2", "is no token"),
         ("add B 1..x", "is no token"),
         ("add B 1,2,3", "spaces between tokens"),
         (f"add B {'9' * 5000}", "18 digits"),

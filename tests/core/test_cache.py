@@ -108,3 +108,18 @@ def test_in_one_byte_budget_windows_hold_a_longer_sequence_than_full_layers(tmp_
         llm = LLM(model, device="cpu", load_format="dummy", block_size=4, kv_cache_memory_bytes=2**17)
         lengths.append(len(llm.generate([1], greedy(None))[0].outputs[0].token_ids))
     assert lengths == [32 * 4, (64 - 3) * 4]  # the window group never holds more than three blocks
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda cache: cache.swap([(0, 2)], []),
+        lambda cache: cache.swap([], [(0, 5)]),
+        lambda cache: cache.copy([(0, -1)]),
+        lambda cache: cache.copy([(0, 2), (1, 2)]),
+        lambda cache: LayerSpec(0, 16, 16),
+    ],
+)
+def test_a_copy_that_would_lose_data_is_refused(misuse):
+    with pytest.raises(KvlabError):
+        misuse(CacheEngine(CacheSpec(MIXED), 5, torch.device("cpu"), num_host_blocks=2))

@@ -158,17 +158,49 @@ def test_the_engine_streams_waits_for_arrivals_and_aborts():
     assert engine.abort(later) is None and not engine.has_unfinished_requests()
 
 
-def test_an_interrupted_generate_leaves_the_engine_clean(llm, monkeypatch):
-    expected = outputs(LLM("tiny", device="cpu").generate("a prompt of some length", greedy(5)))
+@pytest.mark.parametrize("where", ["cache.start", "runner.forward", "manager.commit", "scheduler.add"])
+def test_an_interrupt_anywhere_leaves_no_false_block_in_the_cache(monkeypatch, where):
+    llm = LLM("tiny", device="cpu", block_size=4, num_blocks=16, num_host_blocks=64)
+    llm.engine.cache.host_storage.zero_()
+    expected = outputs(llm.generate([65] * 20, greedy(6)))
 
     def interrupt(*args):
         raise KeyboardInterrupt
 
+    part, method = where.split(".")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(llm.engine.runner, "forward", interrupt)
-        llm.generate("a prompt of some length")
+        patch.setattr(getattr(llm.engine, part), method, interrupt)
+        llm.generate([66] * 56)  # it evicts the first prompt's blocks to the host
     assert llm.engine.manager.pool.num_used == 0
-    assert outputs(llm.generate("a prompt of some length", greedy(5))) == expected
+    assert outputs(llm.generate([65] * 20, greedy(6))) == expected
+
+
+@pytest.mark.parametrize("options", [{"temperature": 0}, {}, {"top_k": 3}])
+def test_logits_that_overflow_give_an_error_and_no_token(llm, options):
+    weight = llm.engine.runner.stages[0].decoder.norm.weight
+    weight[0] = torch.inf
+    with pytest.raises(KvlabError, match="logits are not finite"):
+        llm.generate("Hi", SamplingParams(**options))
+    weight[0] = 1
+    assert len(llm.generate("Hi")[0].outputs[0].token_ids) == 16
+
+
+def test_running_out_of_gpu_memory_names_the_options_that_help(monkeypatch):
+    def allocate(self, num_bytes):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+    monkeypatch.setattr(devices.CpuDevice, "allocate", allocate)
+    with pytest.raises(KvlabError, match=r"gpu_memory_utilization.*Tried to allocate 2.00 GiB"):
+        LLM("tiny", device="cpu")
+
+
+def test_generate_does_not_swallow_the_results_of_other_requests(llm):
+    with pytest.raises(KvlabError, match="Did you mean 'priority'"):
+        llm.engine.add_request("Hi", priorty=1)
+    llm.engine.add_request("Hi")
+    with pytest.raises(KvlabError, match="has other requests"):
+        llm.generate("Hello")
+    assert llm.engine.step().deltas
 
 
 def test_two_engines_with_different_settings_take_turns_in_one_process():

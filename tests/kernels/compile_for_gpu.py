@@ -12,7 +12,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from kvlab import Engine
-from kvlab.models.source import open_model
+from kvlab.models.source import ModelSource, read_config
 from kvlab.runner import placement
 from kvlab_kernels.gpu import TritonBackend
 
@@ -23,6 +23,8 @@ CASES = [
     ("qwen3-0.6b", {"dtype": HALF, "kv_cache_dtype": "fp8", "kv_layout": "packed"}),
     ("gemma-3-1b", {"dtype": HALF}),
     ("tiny-mla", {"dtype": "float32"}),
+    ("deepseek-v3", {"dtype": HALF}),
+    ("deepseek-v3", {"dtype": "float32"}),
 ]
 
 
@@ -49,9 +51,17 @@ def main():
     TritonBackend.linear = lambda *args: None  # it is torch's
     placement._obstacle = lambda *args: None
     for name, options in CASES:
-        model = open_model(name, dummy=True)
-        config = replace(model.config, layers=model.config.layers[:1], vocab_size=256)
-        Engine(replace(model, config=config), device="cpu", backend="triton", num_blocks=64, **options)
+        config = read_config(name)
+        small = {"vocab_size": 256, "intermediate_size": 512, "num_heads": min(16, config.num_heads)}
+        config = replace(config, layers=config.layers[:1], max_model_len=4096, **small)
+        Engine(
+            ModelSource(name, config, None, frozenset(), None),
+            device="cpu",
+            backend="triton",
+            num_blocks=64,
+            max_num_batched_tokens=64,
+            **options,
+        )
     for kernel in compiled.values():
         facts = {
             "cubin_bytes": len(kernel.asm["cubin"]),

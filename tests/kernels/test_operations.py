@@ -179,7 +179,7 @@ CASES = {
     "window past a tile": Case(LayerSpec(1, 16, 16, window=3), group=1, steps=((90,), (91,))),
     "latent": Case(LayerSpec(1, 28, 20, values_in_keys=True), group=7, block_size=8),
     "wide latent": Case(
-        LayerSpec(1, 288, 256, values_in_keys=True), group=2, block_size=16, steps=((18,), (19,))
+        LayerSpec(1, 320, 288, values_in_keys=True), group=2, block_size=16, steps=((18,), (19,))
     ),
     "float16": Case(LayerSpec(2, 20, 20), dtype="float16"),
     "fp8": Case(LayerSpec(2, 20, 20), dtype="fp8"),

@@ -1,7 +1,6 @@
 """The cache engine: the pool's tensors, allocated once, and the copies between their blocks."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
@@ -31,17 +30,18 @@ class CacheEngine:
         self,
         spec: CacheSpec,
         num_blocks: int,
-        device: Device | str = "cpu",
+        device: Device | torch.device | str = "cpu",
         layout: str = "token_major",
         num_host_blocks: int = 0,
         scales: Sequence[tuple[float, float]] | None = None,
     ) -> None:
         """`scales` has each layer's key scale and value scale. The cache holds numbers divided by them."""
         self.spec, self.num_blocks = spec, check_integer("num_blocks", num_blocks, 1, MAX_BLOCKS)
-        self.device = open_device(device) if isinstance(device, str) else device
+        self.device = open_device(device) if isinstance(device, str | torch.device) else device
         check_layout(spec, layout)
         _check_room("The pool", num_blocks, spec, self.device)
-        _check_room("The host tier", check_integer("num_host_blocks", num_host_blocks, 0), spec, CpuDevice())
+        self.num_host_blocks = check_integer("num_host_blocks", num_host_blocks, 0, MAX_BLOCKS)
+        _check_room("The host tier", num_host_blocks, spec, CpuDevice())
         self.storage = self.device.allocate(num_blocks * spec.bytes_per_block)
         self.host_storage = self.device.allocate_host(num_host_blocks * spec.bytes_per_block)
         self._planes, self._host_planes = self._split(self.storage), self._split(self.host_storage)
@@ -51,22 +51,12 @@ class CacheEngine:
             layer: (group, slab) for group, own in enumerate(spec.members) for slab, layer in enumerate(own)
         }
         self._slabs = [places[layer][1] for layer in range(len(spec.layers))]
-        self.layers = [self._view(layer, *places[layer], layout) for layer in range(len(spec.layers))]
-        if scales:
-            self.set_scales(scales)
-
-    def set_scales(self, scales: Sequence[tuple[float, float]]) -> None:
-        """Only for a cache that holds nothing of value yet. An MLA layer has one scale, its key's."""
-        if len(scales) != len(self.layers) or not all(
-            0 < scale < torch.inf for pair in scales for scale in pair
-        ):
+        scales = scales or [(1.0, 1.0)] * len(spec.layers)
+        if len(scales) != len(spec.layers) or not all(0 < x < torch.inf for pair in scales for x in pair):
             raise KvlabError(
-                f"The cache needs two positive scales for each of its {len(self.layers)} layers."
+                f"The cache needs two positive scales for each of its {len(spec.layers)} layers."
             )
-        self.layers = [
-            replace(cache, key_scale=key, value_scale=key if layer.values_in_keys else value)
-            for cache, layer, (key, value) in zip(self.layers, self.spec.layers, scales, strict=True)
-        ]
+        self.layers = [self._view(i, *places[i], layout, *scales[i]) for i in range(len(spec.layers))]
 
     def start(self, transfers: Transfers) -> None:
         """Make a step's copies. Swaps go on in the background, slab by slab."""
@@ -87,6 +77,7 @@ class CacheEngine:
     def copy(self, pairs: Pairs) -> None:
         """Copy (source, destination) blocks in every layer. One source may have many destinations."""
         if pairs:
+            _check_pairs(pairs, self.num_blocks, self.num_blocks)
             self.wait()
             sources, destinations = torch.tensor(pairs, device=self.device.torch_device).unbind(1)
             for plane in self._planes:
@@ -96,6 +87,8 @@ class CacheEngine:
         """Start copying (device, host) blocks out, and then (host, device) blocks back in."""
         if not out and not back:
             return
+        _check_pairs(out, self.num_blocks, self.num_host_blocks)
+        _check_pairs(back, self.num_host_blocks, self.num_blocks)
         self.wait()
         outgoing, incoming = self._runs([(host, block) for block, host in out]), self._runs(back)
         copies = [partial(self._swap_slab, slab, outgoing, incoming) for slab in range(self.spec.group_size)]
@@ -145,15 +138,17 @@ class CacheEngine:
         planes = storage.split([spec.group_size * blocks * page for page in pages])
         return [plane.view(spec.group_size, blocks, page) for plane, page in zip(planes, pages, strict=True)]
 
-    def _view(self, index: int, group: int, slab: int, layout: str) -> LayerCache:
+    def _view(
+        self, index: int, group: int, slab: int, layout: str, key_scale: float, value_scale: float
+    ) -> LayerCache:
         layer, size = self.spec.layers[index], self.spec.block_size
         pages = [plane[slab].view(TORCH_DTYPES[self.spec.dtype]) for plane in self._planes]
         keys = view_keys(pages[0], layout, size, layer.kv_heads, layer.key_dim)
         if layer.values_in_keys:
-            values = keys[..., -layer.value_dim :, 0]
+            values, value_scale = keys[..., -layer.value_dim :, 0], key_scale
         else:
             values = view_values(pages[1], layout, size, layer.kv_heads, layer.value_dim)
-        return LayerCache(keys, values, group, layer.window, values_in_keys=layer.values_in_keys)
+        return LayerCache(keys, values, group, layer.window, key_scale, value_scale, layer.values_in_keys)
 
 
 def _adjacent(pairs: Pairs) -> Iterator[tuple[int, int]]:
@@ -172,6 +167,16 @@ def check_layout(spec: CacheSpec, layout: str) -> None:
             raise KvlabError(
                 f"kv_layout packed needs a key size that {x} divides, but it is {layer.key_dim}."
             )
+
+
+def _check_pairs(pairs: Pairs, sources: int, destinations: int) -> None:
+    for source, destination in pairs:
+        if not (0 <= source < sources and 0 <= destination < destinations):
+            raise KvlabError(
+                f"Block {source} of {sources:,} cannot be copied to block {destination} of {destinations:,}."
+            )
+    if len({destination for _, destination in pairs}) < len(pairs):
+        raise KvlabError("Two blocks cannot be copied to one.")
 
 
 def _check_room(what: str, num_blocks: int, spec: CacheSpec, device: Device) -> None:

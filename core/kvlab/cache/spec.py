@@ -22,6 +22,11 @@ class LayerSpec:
     window: int | None = None
     values_in_keys: bool = False  # MLA: a value is the last value_dim numbers of its key, and takes no room
 
+    def __post_init__(self) -> None:
+        check_integer("kv_heads", self.kv_heads, 1)
+        check_integer("key_dim", self.key_dim, 1)
+        check_integer("value_dim", self.value_dim, 1, self.key_dim if self.values_in_keys else None)
+
     @property
     def key_elements(self) -> int:
         return self.kv_heads * self.key_dim

@@ -31,6 +31,8 @@ def read_config(model: str | PathLike[str]) -> ModelConfig:
 def open_model(
     model: str | PathLike[str], dummy: bool = False, on_progress: OnProgress = ignore
 ) -> ModelSource:
+    if not isinstance(model, str | PathLike):
+        raise KvlabError(f"A model is a hub name, a folder or a built-in such as tiny, not {model!r}.")
     name = str(model)
     raw, folder, on_hub = _locate(name, on_progress)
     config = parse_config(raw)

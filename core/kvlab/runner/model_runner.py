@@ -35,7 +35,7 @@ class ModelRunner:
     def execute(self, plan: StepPlan) -> list[list[Token]]:
         logits = self.compute(plan, [draw.chunk for draw in plan.draws])
         tokens = sample(logits, plan.draws) if plan.draws else []
-        self._finish()
+        self.finish()
         return tokens
 
     def compute(self, plan: StepPlan, sampled: list[int]) -> Tensor:
@@ -77,7 +77,7 @@ class ModelRunner:
             for stage in self.stages:
                 stage.inputs.load([], [], bucket=rows)
             self.forward(rows, 1, 1)
-            self._finish()
+            self.finish()
 
     def capture(self, max_batch: int, on_progress: OnProgress) -> None:
         (stage,) = self.stages
@@ -90,9 +90,9 @@ class ModelRunner:
 
         stage.inputs.load([], [], bucket=max_batch)
         self.graphs = DecodeGraphs(max_batch, capture_one, on_progress)
-        self._finish()
+        self.finish()
 
-    def _finish(self) -> None:
+    def finish(self) -> None:
         """The host may then overwrite the input buffers, and the scheduler reuse any block."""
         for stage in self.stages:
             with stage.device.activate():

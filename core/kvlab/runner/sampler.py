@@ -4,6 +4,7 @@ import torch
 import xxhash
 from torch import Tensor
 
+from kvlab.errors import KvlabError
 from kvlab.sampling_params import SamplingParams
 from kvlab.scheduling.plan import Draw
 from kvlab.scheduling.request import Token
@@ -20,7 +21,11 @@ def sample(logits: Tensor, draws: list[Draw]) -> list[list[Token]]:
     """The tokens of each draw. Row i of the logits belongs to draw i."""
     logits = logits.float()
     rows = [row for row, draw in enumerate(draws) for _ in range(_count(draw, logits))]
-    ids = logits.argmax(dim=1)
+    largest, ids = logits.max(dim=1)
+    if not largest.isfinite().all():  # a token drawn from NaN would lie outside the vocabulary
+        raise KvlabError(
+            "The model's logits are not finite. If it runs in float16, try another dtype or cache type."
+        )
     ids = ids[rows] if len(rows) > len(draws) else ids
 
     # For each way of sampling: the places in `ids` that it fills, their parameters and their random numbers.

@@ -25,8 +25,10 @@ class Scheduler:
         max_model_len: int,
         preemption_mode: str = "recompute",
         scheduling_policy: str = "fcfs",
+        stats: EngineStats | None = None,
     ) -> None:
-        self.manager, self.stats = manager, EngineStats()
+        self.manager, self.stats = manager, stats or EngineStats()
+        self._earlier_evictions = self.stats.evictions
         self.max_num_seqs, self.budget, self.max_model_len = (
             max_num_seqs,
             max_num_batched_tokens,
@@ -245,7 +247,7 @@ class Scheduler:
         stats.swapped_out_blocks += len(transfers.swap_out)
         stats.swapped_in_blocks += len(transfers.swap_in)
         stats.copied_blocks += len(transfers.copy)
-        stats.evictions = self.manager.pool.num_evictions
+        stats.evictions = self._earlier_evictions + self.manager.pool.num_evictions
         prefill_tokens = sum(chunk.num_tokens for chunk in chunks) - decode_tokens
         return StepPlan(transfers, chunks, draws, prefill_tokens, decode_tokens)
 

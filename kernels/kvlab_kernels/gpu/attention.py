@@ -23,6 +23,23 @@ def find_sequence(
     return seq
 
 
+@triton.jit
+def score(
+    queries: tl.tensor,
+    key_at: tl.tensor,
+    d: tl.tensor,
+    written: tl.tensor,
+    DIM: tl.constexpr,
+    STRIDE: tl.constexpr,
+    X: tl.constexpr,
+) -> tl.tensor:
+    """[rows, tokens]: the products of queries and keys, over the dimensions d."""
+    keys = tl.load(
+        key_at + (d // X * STRIDE + d % X)[:, None], mask=(d < DIM)[:, None] & written[None, :], other=0
+    )
+    return tl.dot(queries, widen(keys, queries.dtype), input_precision="ieee")
+
+
 @triton.jit(do_not_specialize=["num_seqs"])
 def attention(
     out: tl.tensor,
@@ -57,7 +74,7 @@ def attention(
     V_HEAD: tl.constexpr,
     V_DIM: tl.constexpr,
 ) -> None:
-    """The grid is [tiles of queries, KV heads]. It does not depend on any sequence's length."""
+    """The grid is [tiles of queries, KV heads, tiles of a value]. It depends on no sequence's length."""
     tile, head = tl.program_id(0), tl.program_id(1)
     seq = find_sequence(tile, query_start, num_seqs, GROUP, ROWS)
     first_row = tl.load(query_start + seq)
@@ -78,7 +95,7 @@ def attention(
     start = tl.maximum(0, seq_len - num_tokens + first // GROUP - WINDOW + 1)
     stop = tl.minimum(seq_len, seq_len - num_tokens + (first + ROWS - 1) // GROUP + 1)
 
-    d, e = tl.arange(0, KEY_TILE), tl.arange(0, VALUE_TILE)
+    d, e = tl.arange(0, KEY_TILE), tl.program_id(2) * VALUE_TILE + tl.arange(0, VALUE_TILE)
     query_at = q + (rows * Q_STRIDE + heads * KEY_DIM)[:, None] + d[None, :]
     queries = tl.load(query_at, mask=live[:, None] & (d < KEY_DIM)[None, :], other=0.0)
     largest = tl.full([ROWS], -1e30, tl.float32)  # finite, for a row that sees nothing of its first tile
@@ -92,14 +109,13 @@ def attention(
         blocks, offsets = blocks.to(tl.int64), t % BLOCK_SIZE
 
         key_at = keys + (blocks * K_BLOCK + offsets * K_TOKEN + head * K_HEAD)[None, :]
-        scores = tl.zeros([ROWS, TOKENS], tl.float32)
-        for part in tl.static_range(0, KEY_DIM, KEY_TILE):  # once, unless a key is as long as MLA's
-            inside, part_queries = part + d < KEY_DIM, queries
-            if part > 0:
-                part_queries = tl.load(query_at + part, mask=live[:, None] & inside[None, :], other=0.0)
-            at = key_at + ((part + d) // X * K_DIM + (part + d) % X)[:, None]
-            part_keys = tl.load(at, mask=inside[:, None] & written[None, :], other=0)
-            scores += tl.dot(part_queries, widen(part_keys, queries.dtype), input_precision="ieee")
+        if KEY_DIM <= KEY_TILE:
+            scores = score(queries, key_at, d, written, KEY_DIM, K_DIM, X)
+        else:  # MLA's keys are too long for shared memory, so they go through in parts
+            scores = tl.zeros([ROWS, TOKENS], tl.float32)
+            for part in range(0, KEY_DIM, KEY_TILE):
+                some = tl.load(query_at + part, mask=live[:, None] & (part + d < KEY_DIM)[None, :], other=0.0)
+                scores += score(some, key_at, part + d, written, KEY_DIM, K_DIM, X)
         distance = positions[:, None] - t[None, :]
         scores = tl.where((distance >= 0) & (distance < WINDOW), scores * scale, -float("inf"))
 

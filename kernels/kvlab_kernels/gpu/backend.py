@@ -10,6 +10,7 @@ from kvlab_kernels.launcher import Launcher
 
 ROW_TILE = 1024
 MIN_DOT = 16  # the least that tl.dot takes along any side
+MAX_DIM_TILE = 256
 TILE_BYTES = 16 * 1024  # of keys or of values, so that the tiles in flight fit any card's shared memory
 
 
@@ -30,10 +31,11 @@ def _layout(cache: LayerCache) -> dict[str, int]:
 
 
 def _tiles(q: Tensor, cache: LayerCache, decoding: bool) -> dict[str, int]:
-    key_tile = min(256, max(MIN_DOT, next_power_of_2(q.shape[2])))
-    value_tile = max(MIN_DOT, next_power_of_2(cache.values.shape[3]))
-    token_bytes = max(q.shape[2], key_tile, value_tile) * max(q.element_size(), cache.keys.element_size())
-    tokens = min(64, max(MIN_DOT, TILE_BYTES // next_power_of_2(token_bytes)))
+    key_tile, value_tile = (
+        min(MAX_DIM_TILE, max(MIN_DOT, next_power_of_2(dim))) for dim in (q.shape[2], cache.values.shape[3])
+    )
+    token_bytes = max(key_tile, value_tile) * max(q.element_size(), cache.keys.element_size())
+    tokens = min(64, max(MIN_DOT, TILE_BYTES // token_bytes))
     rows = MIN_DOT if decoding else tokens
     return {"ROWS": rows, "TOKENS": tokens, "KEY_TILE": key_tile, "VALUE_TILE": value_tile, "num_stages": 2}
 
@@ -103,8 +105,9 @@ class TritonBackend:
     def attention(self, out: Tensor, q: Tensor, cache: LayerCache, batch: Batch, scale: float) -> None:
         num_seqs, kv_heads, tables = len(batch.seq_lens), cache.keys.shape[2], batch.block_tables[cache.group]
         group, tiles = q.shape[1] // kv_heads, _tiles(q, cache, decoding=len(q) == num_seqs)
+        grid = len(q) * group // tiles["ROWS"] + num_seqs, kv_heads, cdiv(out.shape[2], tiles["VALUE_TILE"])
         self._launch(
-            attention.attention[len(q) * group // tiles["ROWS"] + num_seqs, kv_heads],
+            attention.attention[grid],
             *(out, q, _pool(cache.keys), _pool(cache.values), tables, batch.query_start, batch.seq_lens),
             *(num_seqs, scale * cache.key_scale, float(cache.value_scale)),
             Q_STRIDE=q.stride(0),
