@@ -4,12 +4,14 @@ import io
 import os
 import threading
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import streamlit as st
 
 from kvlab import KvlabError
 from kvlab.events import BlockEvicted
+from kvlab.history import History
 from kvlab.replay import State
 from kvlab_experiments.results.event_log import EventReader
 from kvlab_experiments.results.folder import RunFolder
@@ -48,12 +50,14 @@ class RunData:
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.log = folder, EventReader(folder.events_file)
         self.steps, self.requests = pd.DataFrame(columns=STEP_COLUMNS), pd.DataFrame(columns=REQUEST_COLUMNS)
+        self.history = History(self.log.timeline.steps, self.log.pieces)
         self._sizes: dict[Path, int] = {}
         self._lock = threading.Lock()
 
     def refresh(self) -> None:
         with self._lock:
             self.log.refresh()
+            self.history.refresh()
             self.steps = self._reread(self.folder.steps_file, self.steps)
             self.requests = self._reread(self.folder.requests_file, self.requests)
 
@@ -65,6 +69,11 @@ class RunData:
         """None if the run has no event log, or none yet."""
         with self._lock:
             return self.log.timeline.state_at(step) if step < len(self.log.times) else None
+
+    def stats_at(self, step: int) -> dict[str, Any]:
+        return (
+            {str(k): v for k, v in self.steps.iloc[step - 1].items()} if 0 < step <= len(self.steps) else {}
+        )
 
     def time_at(self, step: int) -> float:
         return (

@@ -45,6 +45,7 @@ class Engine:
         self.config, self.cache, self.stats = self.setup.config, self.runner.stages[0].cache, EngineStats()
         self._events, self._limits = events, (startup.max_seqs, startup.budget, startup.max_len)
         self._ids, self._epoch = count(), time.perf_counter()
+        self._unreported = False  # an abort has changed the pool, so the next step has figures to give
         self.reset()
 
     def reset(self) -> None:
@@ -127,13 +128,15 @@ class Engine:
 
     def abort(self, request_id: str) -> RequestOutput | None:
         """End a request and free its blocks. None if it has finished already."""
-        return self.scheduler.abort(str(request_id), self.now())
+        result = self.scheduler.abort(str(request_id), self.now())
+        self._unreported |= result is not None
+        return result
 
     def step(self) -> StepOutput:
         """One forward pass. It does nothing, at once, if no request has arrived. If it raises, it resets."""
-        if not self.has_unfinished_requests() or self.idle_time():
+        if (not self.has_unfinished_requests() or self.idle_time()) and not self._unreported:
             return StepOutput()
-        start = self.now()
+        start, self._unreported = self.now(), False
         try:
             with out_of_memory_explained():
                 plan = self.scheduler.schedule(start)

@@ -127,14 +127,13 @@ class Finished:
     reason: str
 
 
+BlockEvent = BlockHeld | BlockReleased | BlockCached | BlockEvicted
+
 Event = (
     PoolCreated
     | Arrived
     | Admitted
-    | BlockHeld
-    | BlockReleased
-    | BlockCached
-    | BlockEvicted
+    | BlockEvent
     | Computed
     | Appended
     | Forked

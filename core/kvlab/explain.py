@@ -35,7 +35,7 @@ def sentences(events: Iterable[ev.Event]) -> list[str]:
     """What a step did. Events that differ only in their block make one sentence."""
     lines: dict[tuple[str, ...], list[int]] = {}
     for event in events:
-        if isinstance(event, ev.BlockHeld | ev.BlockReleased | ev.BlockCached | ev.BlockEvicted):
+        if isinstance(event, ev.BlockEvent):
             if template := _block_template(event):
                 kind = "host block" if event.host else "block"
                 lines.setdefault((template, getattr(event, "seq", ""), kind), []).append(event.block)
@@ -51,16 +51,16 @@ def summarize(events: Iterable[ev.Event]) -> str:
 
 def describe_miss(event: ev.Admitted) -> str:
     if event.miss_reason == "evicted":
-        return f"the next block was evicted at step {event.evicted_step} for {_who(event.evicted_for)}"
+        return f"the next block was evicted at step {event.evicted_step} for {who(event.evicted_for)}"
     return _MISSES[event.miss_reason]
 
 
-def _who(seq: str | None) -> str:
+def who(seq: str | None, capital: bool = False) -> str:
     """A bare number would read as a block's."""
-    return f"request {seq}" if str(seq)[:1].isdigit() else str(seq)
+    return f"{'R' if capital else 'r'}equest {seq}" if str(seq)[:1].isdigit() else str(seq)
 
 
-def _block_template(event: ev.BlockHeld | ev.BlockReleased | ev.BlockCached | ev.BlockEvicted) -> str | None:
+def _block_template(event: ev.BlockEvent) -> str | None:
     match event:
         case ev.BlockHeld():
             return _HOLDS[event.cause]
@@ -76,7 +76,7 @@ def _fill(blocks: list[int], template: str, seq: str, kind: str) -> str:
     listed = ", ".join(map(str, blocks[:_MOST_LISTED]))
     if len(blocks) > _MOST_LISTED:
         listed += f" and {len(blocks) - _MOST_LISTED:,} more"
-    return template.format(seq=_who(seq), blocks=f"{kind}{'s' if len(blocks) > 1 else ''} {listed}")
+    return template.format(seq=who(seq), blocks=f"{kind}{'s' if len(blocks) > 1 else ''} {listed}")
 
 
 def _sentence(event: ev.Event) -> str | None:
@@ -85,16 +85,16 @@ def _sentence(event: ev.Event) -> str | None:
             return f"The pool has {event.num_blocks:,} empty blocks of {event.block_size:,} tokens"
         case ev.Admitted():
             return (
-                f"{_who(event.seq)} starts with {event.cached_tokens:,} cached tokens: {describe_miss(event)}"
+                f"{who(event.seq)} starts with {event.cached_tokens:,} cached tokens: {describe_miss(event)}"
             )
         case ev.Forked():
-            return f"{_who(event.seq)} forks from {_who(event.parent)}"
+            return f"{who(event.seq)} forks from {who(event.parent)}"
         case ev.Preempted():
             fate = "is swapped out" if event.mode == "swap" else "is preempted, to be recomputed later"
             others = event.needed_by not in (None, event.seq)
-            return f"{_who(event.seq)} {fate}" + (
-                f", because {_who(event.needed_by)} needs room" if others else ""
+            return f"{who(event.seq)} {fate}" + (
+                f", because {who(event.needed_by)} needs room" if others else ""
             )
         case ev.Finished() if event.reason != "free":
-            return f"{_who(event.seq)} ends ({event.reason})"
+            return f"{who(event.seq)} ends ({event.reason})"
     return None

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from kvlab import events as ev
 from kvlab.errors import KvlabError
@@ -68,7 +69,7 @@ class State:
         return self.device.num_touched + len(self.host.cached) + tokens // 8
 
     def apply(self, event: ev.Event) -> None:
-        if isinstance(event, ev.BlockHeld | ev.BlockReleased | ev.BlockCached | ev.BlockEvicted):
+        if isinstance(event, ev.BlockEvent):
             self._apply_to_block(event, self.host if event.host else self.device)
         elif isinstance(event, ev.PoolCreated):  # the engine was reset
             vars(self).update(vars(State.start(event)))
@@ -124,6 +125,13 @@ class State:
                 seqs.pop(event.seq, None)  # a request can be aborted before it arrives
 
 
+class BatchRow(NamedTuple):
+    seq: str
+    token: int
+    position: int
+    slots: list[int]  # one for each layer group
+
+
 class Timeline:
     """A log that may still grow, with snapshots, so that any step is a short replay away."""
 
@@ -159,3 +167,20 @@ class Timeline:
             for event in events:
                 state.apply(event)
         return state
+
+    def batch_at(self, step: int, limit: int) -> list[BatchRow]:
+        """The first rows of a step's forward pass, by the tables as they were before any merge or release."""
+        events = self.steps[step]
+        chunks = [event for event in events if isinstance(event, ev.Computed)]
+        if not chunks:
+            return []
+        state = self.state_at(step - 1)
+        for event in events[: events.index(chunks[0])]:
+            state.apply(event)
+        size, groups, rows = state.pool.block_size, range(len(state.pool.windows)), list[BatchRow]()
+        for chunk in chunks:
+            seq = state.sequences[chunk.seq]
+            for p in range(chunk.start, chunk.start + min(chunk.count, limit - len(rows))):
+                slots = [seq.tables[False, group, p // size] * size + p % size for group in groups]
+                rows.append(BatchRow(chunk.seq, seq.tokens[p], p, slots))
+        return rows

@@ -1,43 +1,49 @@
-"""Feeds a workload to an engine, step by step, until it is done or told to stop."""
+"""Feeds a workload to an engine, and tells the recorder what comes of it."""
 
-import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from kvlab import KvlabError, RequestOutput
 from kvlab_experiments.results.recorder import Recorder
-from kvlab_experiments.workloads import Workload
+from kvlab_experiments.workloads import Item, Workload
+from kvlab_experiments.workloads.prompt_files import parse_item
 
 if TYPE_CHECKING:
     from kvlab import Engine
-
-POLL_S = 0.05  # the longest sleep, so that a command is never kept waiting
 
 
 class Driver:
     """Request "3" is item 3 of the workload, and "3-t2" its second turn."""
 
     def __init__(self, engine: "Engine", workload: Workload, recorder: Recorder, raw: bool) -> None:
-        self._engine, self._items, self._recorder, self._raw = engine, workload.items, recorder, raw
+        self._engine, self._items, self._recorder, self._raw = engine, [*workload.items], recorder, raw
         self._open: dict[str, tuple[int, list[str]]] = {}  # a request's item, and the answers before it
         for index, item in enumerate(self._items):
             self._submit(index, [], item.arrival_s)
-        if not self._open:
+        if self._items and not self._open:
             raise KvlabError(f"No request can run. {recorder.requests[0]['error']}")
         engine.restart_clock()
 
-    def run(self, after_step: Callable[[], None], poll: Callable[[], bool]) -> None:
-        """`poll` is called between steps, and returns whether to go on."""
-        engine = self._engine
-        while poll() and engine.has_unfinished_requests():
-            output = engine.step()
-            self._recorder.step(output)
-            for result in output.finished:
-                self._finish(result)
-            if output.stats:
-                after_step()
-            else:
-                time.sleep(min(POLL_S, engine.idle_time()))
+    def step(self) -> bool:
+        """Whether there was anything to do."""
+        output = self._engine.step()
+        self._recorder.step(output)
+        for result in output.finished:
+            self._finish(result)
+        return output.stats is not None
+
+    def add(self, record: dict[str, Any]) -> Item | None:
+        """Queue one more item, written as in a file of prompts. None if it makes no sense."""
+        index, now = len(self._items), self._engine.now()
+        try:
+            item = replace(parse_item(record), arrival_s=now)
+        except KvlabError as error:
+            self._items.append(Item())
+            self._recorder.not_run(_request_id(index, 0), "failed", f"Request {index}: {error}")
+            return None
+        self._items.append(item)
+        self._submit(index, [], now)
+        return item
 
     def abort(self, request_id: str) -> None:
         if result := self._engine.abort(request_id):

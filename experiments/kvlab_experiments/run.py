@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,9 +18,10 @@ from kvlab.events import Event
 from kvlab.models.source import open_model
 from kvlab.outputs import EngineStats
 from kvlab.progress import OnProgress, Progress, ignore
+from kvlab_experiments.commands import Commands
 from kvlab_experiments.driver import Driver
 from kvlab_experiments.results.event_log import EventWriter
-from kvlab_experiments.results.folder import FORMAT_VERSION, LineFollower, RunFolder, Status
+from kvlab_experiments.results.folder import FORMAT_VERSION, RunFolder, Status
 from kvlab_experiments.results.recorder import Recorder
 from kvlab_experiments.results.summary import measurements, versions
 from kvlab_experiments.results.tables import Row, append_row
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from kvlab import Engine
 
 STATUS_EVERY_S = 0.2
+POLL_S = 0.05  # the longest sleep, so that a command is never kept waiting
 
 
 class Run:
@@ -47,14 +49,12 @@ class Run:
         self.folder = RunFolder.create(results, run_id)
         self.started = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
         self._on_progress, self._on_note, self._should_stop = on_progress, on_note, should_stop
-        self._commands = LineFollower(self.folder.commands_file)
+        self._commands = Commands(self.folder.commands_file)
         self._events: list[Event] | None = [] if settings.record == "events" else None
         self._engine: Engine | None = None
-        self._driver: Driver | None = None
+        self._log: EventWriter | None = None
         self._cancelled, self._reported = False, ("", 0.0)
-        text = self.workload.to_jsonl().encode()
-        self.folder.workload_file.write_bytes(text)
-        self._checksum = xxhash.xxh3_64_hexdigest(text)
+        self.folder.workload_file.write_bytes(self.workload.to_jsonl().encode())
         self._write_settings()
         self.recorder = Recorder(self.folder)
 
@@ -91,38 +91,41 @@ class Run:
 
     def _drive(self, engine: "Engine") -> None:
         with ExitStack() as stack:
-            log, tokenizer = None, engine.model.tokenizer
             if self._events is not None:
-                log = stack.enter_context(
-                    closing(EventWriter(self.folder.events_file, tokenizer.piece if tokenizer else None))
-                )
+                piece = engine.model.tokenizer.piece if engine.model.tokenizer else None
+                self._log = stack.enter_context(closing(EventWriter(self.folder.events_file, piece)))
+            self._write_events()
+            driver = Driver(engine, self.workload, self.recorder, self.settings.raw)
+            while self._obey(driver) and (engine.has_unfinished_requests() or self.workload.interactive):
+                if self._commands.may_step() and driver.step():
+                    self._write_events()
+                else:
+                    time.sleep(min(POLL_S, engine.idle_time() or POLL_S))
+            driver.abort_all()
+            if driver.step():  # it reports the pool after those aborts
+                self._write_events()
 
-            def after_step() -> None:
-                if log and self._events is not None:
-                    log.write(self._events, self.recorder.duration)
-                    self._events.clear()
+    def _write_events(self) -> None:
+        if self._log and self._events is not None:
+            self._log.write(self._events, self.recorder.duration)
+            self._events.clear()
 
-            def before_step() -> bool:
-                done = len(self.recorder.requests)
-                self._report("running", Progress("Running", done, self.workload.num_requests, "requests"))
-                return self._poll()
-
-            after_step()
-            self._driver = Driver(engine, self.workload, self.recorder, self.settings.raw)
-            self._driver.run(after_step, before_step)
-            self._driver.abort_all()
-            if self._events:  # the aborts after the last step
-                after_step()
+    def _obey(self, driver: Driver) -> bool:
+        """Carry out new commands, and say whether to go on."""
+        done, total = len(self.recorder.requests), self.workload.num_requests
+        self._report("running", Progress("Running", done, total, "requests done"))
+        go_on = self._poll()
+        for command in self._commands.about_requests():
+            if command["command"] == "abort":
+                driver.abort(str(command.get("request_id")))
+            elif item := driver.add(command):
+                with self.folder.workload_file.open("a", encoding="utf-8") as file:
+                    file.write(json.dumps(item.to_json()) + "\n")
+        return go_on and not self._commands.finished
 
     def _poll(self) -> bool:
-        """Obey the commands file, and say whether to go on."""
-        for line in self._commands.new_lines():
-            with suppress(ValueError, LookupError, TypeError):  # a line that is no command is not worth a run
-                command = json.loads(line)
-                self._cancelled |= command["command"] == "cancel"
-                if command["command"] == "abort" and self._driver:
-                    self._driver.abort(str(command["request_id"]))
-        self._cancelled |= self._should_stop()
+        self._commands.read()
+        self._cancelled |= self._commands.cancelled or self._should_stop()
         return not self._cancelled
 
     def _report_start(self, progress: Progress) -> None:
@@ -134,7 +137,7 @@ class Run:
         self._on_progress(progress)
         stage, when = self._reported
         if progress.stage != stage or time.monotonic() - when > STATUS_EVERY_S:
-            self.folder.write_status(Status(state, progress=progress))
+            self.folder.write_status(Status(state, progress=progress, paused=self._commands.paused))
             self._reported = progress.stage, time.monotonic()
 
     def _write_settings(self) -> None:
@@ -173,7 +176,7 @@ class Run:
             "mode": "measured",
             "model": settings.model,
             "workload": self.workload.name,
-            "workload_checksum": self._checksum,
+            "workload_checksum": xxhash.xxh3_64_hexdigest(self.folder.workload_file.read_bytes()),
             **{name: getattr(setup, name, None) for name in ("device_name", "graphs")},
             **asdict(config),
             "kv_cache_memory_bytes": setup and block_bytes * (config.num_blocks or 0),

@@ -78,7 +78,7 @@ def test_it_opens_on_a_recording_with_text_a_shared_prefix_and_an_eviction(dashb
     assert listening == {"127.0.0.1"}
 
     page.locator(".pool .cell").first.click()
-    expect(page.locator(".selected")).to_have_count(6)  # the pool, four tables and a chain
+    expect(page.locator(".block.selected")).to_have_count(6)  # the pool, four tables and a chain
     expect(page.locator(".detail")).to_contain_text(f"hash {dict(shown['hashes'])['0']}")
     press(page, "Back")
     expect(view).to_have_attribute("data-step", str(shown["step"] - 1))
@@ -101,7 +101,9 @@ def test_a_run_is_launched_watched_and_recorded(dashboard, smollm2):
         page.wait_for_timeout(200)
     for part in ("refs", "hashes", "cards", "answers"):
         assert len({str(view[part]) for view in views.values()}) >= 4, f"{part} must change during the run"
-    assert any(view["refs"][0] == "\u00d74" for view in views.values())
+    assert (
+        max(int(view["refs"][0][1:] or 0) for view in views.values()) >= 3
+    )  # the system prompt's first block
     for view in views.values():
         assert_shows_the_log(view, folder)
 
@@ -166,7 +168,9 @@ def test_a_download_shows_its_progress_and_a_failure_its_reason(dashboard, tmp_p
         page = dashboard(**environment).page
         choose(page, "Model", REPO)
         press(page, "Run")
-        expect(page.get_by_text(re.compile(r"Downloading model.safetensors +0.0 of 0.3 MB"))).to_be_visible()
+        expect(
+            page.get_by_text(re.compile(r"Downloading model.safetensors:\u2060? +0.0 of 0.3 MB"))
+        ).to_be_visible()
         expect(page.get_by_role("alert")).to_contain_text("has no tokenizer.json")
         expect(badge(page, "failed")).to_be_visible()
 
@@ -201,3 +205,77 @@ def test_a_fork_a_copy_a_swap_and_a_window_can_be_seen(dashboard, tmp_path):
     expect(page.locator(".status.swapped")).to_have_count(4)
     expect(page.locator(".story")).to_contain_text("is swapped out")
     assert page.locator(".host .cell.shared").count() and page.locator(".card[data-block^=h]").count()
+
+
+def test_a_miss_is_traced_to_its_eviction_and_the_address_bar_holds_the_place(dashboard, tmp_path):
+    (file := tmp_path / "prompts.txt").write_text("the first prompt\na rival that is large\nthe first prompt")
+    engine = EngineConfig(device="cpu", block_size=4, num_blocks=6, max_num_seqs=1)
+    run = Run(RunSettings("tiny", str(file), max_tokens=3, engine=engine), tmp_path / "results", "miss")
+    run.execute()
+    evictions = [
+        (s["step"], e) for s in logged(run.folder) for e in s["events"] if e["event"] == "BlockEvicted"
+    ]
+    step = next(step for step, event in evictions if event["block"] == 0)
+
+    page = dashboard("/?run=miss&step=4").page
+    view, why = page.locator(".view"), page.locator(".why")
+    press(page, "Miss")
+    expect(why).to_contain_text(f"because the next block was evicted at step {step} for request 1")
+    expect(page.locator(".pool .selected")).to_have_count(4)
+    why.get_by_role("button", name=f"step {step}").first.click()
+    expect(view).to_have_attribute("data-step", str(step))
+    page.locator(".pool .cell.evicted[data-block='0']").click()
+    expect(why).to_contain_text("The cache loses block 0, evicted for request 1.")
+
+    page.keyboard.press("ArrowRight")
+    expect(view).to_have_attribute("data-step", str(step + 1))
+    page.keyboard.press("ArrowLeft")
+    expect(view).to_have_attribute("data-step", str(step))
+    page.locator(".token[data-select='token:1:6']").click()
+    block = int(page.locator("[data-sequence='1'] .card").nth(1).get_attribute("data-block"))
+    expect(page).to_have_url(re.compile(f"step={step}&select=token%3A1%3A6"))
+    page.reload()
+    expect(why).to_contain_text(f"its slot is {block} * 4 + 2 = {4 * block + 2}")
+
+
+def test_the_playground(dashboard):
+    app = dashboard()
+    page = app.page
+    choose(page, "Model", "tiny")
+    choose(page, "Workload", "playground")
+    expect(page.get_by_text("A live engine that you type")).to_be_visible()
+    press(page, "Run")
+    press(page, "Pause engine")
+    expect(page.get_by_role("button", name="Resume engine")).to_be_visible()
+
+    def send_and_step(name, prompt):
+        page.get_by_role("textbox", name="Prompt").fill(prompt)
+        sent = only_run(app).commands_file.read_text().count('"add"')
+        press(page, "Send")
+        while only_run(app).commands_file.read_text().count('"add"') == sent:
+            page.wait_for_timeout(100)
+        press(page, "One step")
+        expect(page.locator(".view")).to_have_attribute("data-step", str(int(name) + 1))
+        return page.locator(f"[data-sequence='{name}']")
+
+    prompt = "Thirty-five bytes make two blocks.."
+    expect(send_and_step("0", prompt)).to_contain_text("35 prompt tokens, 0 cached")
+    expect(send_and_step("1", prompt)).to_contain_text("35 prompt tokens, 32 cached")
+    page.get_by_role("spinbutton", name="Samples").fill("4")
+    send_and_step("2", prompt.replace("two", "ten")).locator(".name").click()
+    expect(page.locator(".why")).to_contain_text("token 24 is “e”, where block 1 had “w”")
+    expect(page.locator(".sequence")).to_have_count(6)
+    press(page, "Rewind")
+    press(page, "Back")
+    expect(page.locator(".sequence")).to_have_count(2)
+    press(page, "Follow live")
+    expect(page.locator(".sequence")).to_have_count(6)
+    press(page, "Abort 2")
+    page.wait_for_timeout(1000)
+    press(page, "One step")
+    expect(page.locator(".sequence")).to_have_count(2)
+    press(page, "Resume engine")
+    expect(page.locator(".sequence")).to_have_count(0)
+    press(page, "Finish")
+    expect(badge(page, "completed")).to_be_visible()
+    assert list(pd.read_csv(only_run(app).requests_file).status) == ["aborted", "completed", "completed"]

@@ -166,7 +166,7 @@ def test_a_run_that_is_stopped_from_outside_says_so_and_stays_readable(tmp_path,
         assert folder.status().live
         child.send_signal(number)
     (log := EventReader(folder.events_file)).refresh()
-    assert (folder.status().state, log.problem, len(tables(folder)[1])) == (state, None, 64)
+    assert (folder.status().state, log.problem, tables(folder)[1].output_tokens.sum()) == (state, None, 64)
 
 
 def test_a_log_is_read_up_to_a_half_written_or_damaged_line(tmp_path):
@@ -222,3 +222,18 @@ def test_mt_bench_on_smollm2(tmp_path, smollm2, shared):
     (row,) = pd.read_csv(tmp_path / "results" / "runs.csv").to_dict("records")
     assert (row["completed"], row["backend"], row["graphs"]) == (16, "cpu", "replay")
     assert "Hawaii" in "".join(pd.read_csv(tmp_path / "results" / row["run_id"] / "requests.csv").text)
+
+
+def test_a_playground_takes_requests_from_its_commands_and_saves_them_as_a_workload(tmp_path):
+    run = Run(
+        RunSettings("tiny", "playground"),
+        tmp_path,
+        on_progress=lambda p: (p.stage, p.done) == ("Running", 4) and run.folder.send("finish"),
+    )
+    for prompt in "Hello", " ", "x" * 900, "Again":  # sent before the engine is up
+        run.folder.send("add", prompt=prompt, max_tokens=3)
+    row = run.execute()
+    requests = tables(run.folder)[0].set_index("request_id").sort_index()
+    assert (row["status"], list(requests.output_tokens)) == ("completed", [3, 0, 0, 3])
+    assert "the prompt is empty" in requests.error[1] and "the pool has 48" in requests.error[2]
+    assert record(tmp_path, run.folder.workload_file)[0]["total_input_tokens"] == 910

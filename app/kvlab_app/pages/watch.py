@@ -1,18 +1,19 @@
-"""The first page: start a run, follow it, and step through it afterwards."""
+"""The first page: start a run, follow it, and step through it."""
+
+from urllib.parse import quote
 
 import streamlit as st
 
 from kvlab_app.runs import RunData, find_run, live_run, read_run
 from kvlab_app.views import charts
-from kvlab_app.views.block_view import block_view
 from kvlab_app.views.form import run_form
-from kvlab_app.views.frame import build_frame
-from kvlab_app.views.headline import figures, headline, progress_bar
+from kvlab_app.views.headline import headline, progress_bar
+from kvlab_app.views.playground import playground
 from kvlab_app.views.text import plain
+from kvlab_app.views.timeline import REDRAW_S, Cursor, timeline
 from kvlab_experiments.results.folder import RunFolder
 
-BLOCKS_EVERY_S, CHARTS_EVERY_S, LOOK_EVERY_S = 0.4, 1.5, 2.0
-PLAY_STEPS = 2  # at each redraw
+CHARTS_EVERY_S, LOOK_EVERY_S = 1.5, 2.0
 
 
 def watch_page() -> None:
@@ -21,23 +22,20 @@ def watch_page() -> None:
         run_form(busy=live is not None)
         _notice_other_runs(live.run_id if live else None)
     if live and "run" not in st.query_params:
-        st.query_params["run"] = live.run_id
+        st.query_params.from_dict({"run": live.run_id})
     folder = find_run(st.query_params.get("run"))
     if folder.status().live:
         _follow(folder)
         _follow_charts(folder)
         return
     if live:
-        st.info(f"Run [{plain(live.run_id)}](?run={live.run_id.replace(' ', '%20')}) is going on now.")
+        st.info(f"Run [{plain(live.run_id)}](?run={quote(live.run_id)}) is going on now.")
     data = read_run(folder)
     headline(folder, folder.status())
     if data.log.problem:
         st.warning(plain(data.log.problem))
-    if data.last_step:
-        playing = st.session_state.get("playing", False)
-        st.fragment(_step_through, run_every=BLOCKS_EVERY_S if playing else None)(data, playing)
-    if not data.requests.empty:
-        st.dataframe(data.requests.dropna(axis="columns", how="all"), hide_index=True)
+    st.fragment(_step_through, run_every=REDRAW_S if Cursor.of(data).playing else None)(data)
+    _requests(data)
 
 
 @st.fragment(run_every=LOOK_EVERY_S)
@@ -47,54 +45,36 @@ def _notice_other_runs(known: str | None) -> None:
         st.rerun()
 
 
-@st.fragment(run_every=BLOCKS_EVERY_S)
+@st.fragment(run_every=REDRAW_S)
 def _follow(folder: RunFolder) -> None:
     if not (status := folder.status()).live:
         st.rerun()
     headline(folder, status)
-    with st.container(horizontal=True, vertical_alignment="center"):
-        st.button("Cancel", on_click=folder.send, args=("cancel",))
-        progress_bar(status)
     data = read_run(folder)
-    _blocks(data, data.last_step)
+    if status.state == "running" and folder.settings().get("workload_name") == "playground":
+        buttons = playground(data, status)
+    else:
+        with (buttons := st.container(horizontal=True, vertical_alignment="center")):
+            st.button("Cancel", on_click=folder.send, args=("cancel",))
+            progress_bar(status)
+    timeline(data, buttons)
 
 
 @st.fragment(run_every=CHARTS_EVERY_S)
 def _follow_charts(folder: RunFolder) -> None:
-    _charts(read_run(folder), None)
+    _charts(data := read_run(folder), None)
+    _requests(data)
 
 
-def _step_through(data: RunData, playing: bool) -> None:
-    key, session = f"step of {data.folder.run_id}", st.session_state
-    if key not in session:
-        linked = st.query_params.get("step", "")
-        session[key] = min(int(linked[:12]) if linked.isdecimal() else data.telling_step(), data.last_step)
-
-    def move(steps: int) -> None:
-        session[key] = max(0, min(data.last_step, session[key] + steps))
-
-    if playing:
-        move(PLAY_STEPS)
-    with st.container(horizontal=True, vertical_alignment="center"):
-        toggled = st.button("Pause" if playing else "Play", width=72)
-        st.button("Back", on_click=move, args=(-1,))
-        st.button("Next", on_click=move, args=(1,))
-        if toggled or (playing and session[key] == data.last_step):
-            session["playing"] = not playing
-            if not playing and session[key] == data.last_step:
-                session[key] = 0
-            st.rerun()
-        step = st.slider("Step", 0, data.last_step, key=key, format="step %d", label_visibility="collapsed")
-    _blocks(data, step)
-    _charts(data, data.time_at(step))
+def _step_through(data: RunData) -> None:
+    _charts(data, data.time_at(timeline(data)))
 
 
-def _blocks(data: RunData, step: int) -> None:
-    if state := data.state_at(step):
-        frame = build_frame(state, data.log.timeline.steps[step], data.log.pieces)
-        block_view({**frame, "step": step, "figures": figures(data.steps, step)}, key="blocks")
-    elif not data.steps.empty:
-        st.info("This run recorded metrics only, so there are no blocks to show.")
+def _requests(data: RunData) -> None:
+    if not data.requests.empty:
+        shown = data.requests.dropna(axis="columns", how="all")
+        order = sorted(shown.columns, key=lambda name: name not in ("request_id", "status", "text"))
+        st.dataframe(shown[order], hide_index=True, column_config={"text": {"width": "large"}})
 
 
 def _charts(data: RunData, time_s: float | None) -> None:

@@ -22,20 +22,21 @@ function panel(name, title, hint, ...body) {
 function blockElement(frame, name, className, ...children) {
   const block = frame.blocks[name];
   const node = el("button", `block ${className} ${block.state} ${frame.marks[name]?.join(" ") ?? ""}`, ...children);
-  Object.assign(node.dataset, { block: name, refs: block.refs, hash: block.hash ?? "" });
+  Object.assign(node.dataset, { block: name, select: `block:${name}` });
+  node.classList.toggle("selected", frame.selection.blocks.includes(name));
   node.style.setProperty("--fill", `${(100 * block.fill) / frame.block_size}%`);
   node.title = describe(frame, name);
   return node;
 }
 
-function describe(frame, name) {
+function describe(frame, name, whole = true) {
   const block = frame.blocks[name];
-  const parts = [`Block ${name}: ${STATES[block.state]}, ref count ${block.refs}`];
+  const parts = [`${whole ? `Block ${name}: ` : ""}${STATES[block.state]}, ref count ${block.refs}`];
   if (frame.marks[name]) parts.push(`${frame.marks[name].join(" and ")} in this step`);
   if (block.owners.length) parts.push(`held by ${block.owners.join(", ")}`);
   parts.push(`${block.fill} of ${frame.block_size} slots filled`);
-  if (block.hash) parts.push(`hash ${block.hash}`, `parent ${block.parent?.slice(0, 6) ?? "none"}`);
-  return parts.join(", ") + (block.text ? `. “${visible(block.text)}”` : ".");
+  if (block.hash) parts.push(`hash ${block.hash.slice(0, whole ? 32 : 6)}`, `parent ${block.parent?.slice(0, 6) ?? "none"}`);
+  return parts.join(", ") + (whole && block.fill ? `. “${visible(block.pieces.join(""))}”` : ".");
 }
 
 const refs = (block) => block.refs > 0 && el("span", "refs", `×${block.refs}`);
@@ -56,6 +57,13 @@ function freeQueue(frame) {
   return panel("queue", "Free queue", "next to be taken first", el("div", "cells", cells, rest));
 }
 
+function token(frame, seq, position, piece) {
+  const node = el("span", position < seq.cached_tokens ? "token hit" : "token", visible(piece));
+  node.dataset.select = `token:${seq.id}:${position}`;
+  node.classList.toggle("selected", node.dataset.select === frame.selection.name);
+  return node;
+}
+
 function table(frame, seq, { group, window, entries }) {
   let next = 0;
   const cards = entries.flatMap(([index, name]) => {
@@ -63,18 +71,23 @@ function table(frame, seq, { group, window, entries }) {
     const gap = index > next && el("span", "gap", `${index - next} ${next ? "not shown" : "left the window"}`);
     next = index + 1;
     const head = el("span", "head", el("span", "", `${index} → `, el("b", "", name)), refs(block));
-    return [gap, blockElement(frame, name, "card", head, el("span", "text", visible(block.text)))];
+    const tokens = block.pieces.map((piece, offset) => token(frame, seq, index * frame.block_size + offset, piece));
+    return [gap, blockElement(frame, name, "card", head, el("span", "text", tokens))];
   });
   const kind = window ? `window ${window}` : "full";
-  return el("div", "table", (seq.num_groups > 1 || window) && el("span", "group", `group ${group}, ${kind}`), cards);
+  const label = (seq.num_groups > 1 || window) && el("span", "group", `group ${group}, ${kind}`);
+  const pending = seq.uncomputed === 1 ? token(frame, seq, seq.length - 1, seq.last_piece) : `${count(seq.uncomputed)} tokens`;
+  return el("div", "table", label, cards, seq.uncomputed > 0 && el("span", "pending muted", pending, el("br", ""), "no KV yet"));
 }
 
 function sequence(frame, seq) {
-  const prompt = `${count(seq.prompt_tokens)} prompt tokens` + (seq.miss ? `, ${count(seq.cached_tokens)} cached` : "");
+  const prompt = `${count(seq.prompt_tokens)} prompt tokens` + (seq.cached_tokens !== null ? `, ${count(seq.cached_tokens)} cached` : "");
   const about = el("span", "muted", prompt);
-  about.title = seq.miss ? `No more were cached, because ${seq.miss}.` : "";
+  const name = el("button", "name", `Request ${seq.id}`);
+  name.dataset.select = `request:${seq.id}`;
+  name.classList.toggle("selected", frame.selection.sequences.includes(seq.id));
   const answer = el("span", "answer", el("span", "", visible(seq.text)));
-  const head = el("div", "line", el("b", "", `Request ${seq.id}`), el("span", `status ${seq.status}`, seq.status), about, answer);
+  const head = el("div", "line", name, el("span", `status ${seq.status}`, seq.status), about, answer);
   const tables = seq.tables.map((data) => table(frame, seq, data));
   const node = el("div", "sequence", head, tables, tables.length > 0 && more(seq.num_groups, tables.length, "groups"));
   node.dataset.sequence = seq.id;
@@ -84,7 +97,7 @@ function sequence(frame, seq) {
 function tables(frame) {
   const rows = frame.sequences.map((seq) => sequence(frame, seq));
   const rest = rows.length ? more(frame.num_sequences, rows.length, "requests") : el("span", "muted", "No request is live.");
-  return panel("tables", "Block tables", "logical → physical block, ×ref count, and the tokens that it holds", rows, rest);
+  return panel("tables", "Block tables", "logical → physical block, ×ref count, and its tokens; those that hit are underlined", rows, rest);
 }
 
 function chains(frame) {
@@ -101,18 +114,66 @@ function chains(frame) {
   return panel("chains", "Hash chains", "a full block's hash covers its tokens and its parent's hash", rows, rest);
 }
 
+function batch(frame) {
+  const { rows, num_rows: total, bucket } = frame.batch;
+  const column = (className, ...values) => el("div", `column ${className}`, values.map((value) => el("span", "", value)));
+  const columns = rows.map(([seq, piece, position, slot]) => {
+    const node = column("", seq, visible(piece), position, slot);
+    node.dataset.select = `token:${seq}:${position}`;
+    node.classList.toggle("selected", node.dataset.select === frame.selection.name);
+    return node;
+  });
+  const padding = Array.from({ length: Math.max(0, bucket - total) }, () => column("padding muted", "padding", "·", 0, -1));
+  const how = bucket ? `replayed in the bucket of ${bucket}` : "run eagerly";
+  const labels = column("labels muted", "request", "token", "position", "slot");
+  const hint = `the runner's input in this step: ${count(total)} row${total === 1 ? "" : "s"}, ${how}`;
+  return panel("batch", "Batch", hint, el("div", "columns", labels, columns, more(total, rows.length, "rows"), padding));
+}
+
 function story(frame) {
-  const lines = frame.story.length ? frame.story : ["Every new token fitted its last block, so no table changed."];
-  return panel("story", "In this step", "", lines.map((line) => el("p", "", line)));
+  const lines = frame.story.length ? frame.story : ["No block changed hands."];
+  return panel("story", "In this step", "or click anything to ask why", lines.map((line) => el("p", "", line)));
 }
 
-function select(root, frame) {
-  const name = root.dataset.selected;
-  for (const node of root.querySelectorAll("[data-block]")) node.classList.toggle("selected", node.dataset.block === name);
-  root.querySelector(".detail").textContent = frame.blocks[name] ? describe(frame, name) : "Click a block to follow it through every view.";
+function title(selection) {
+  const [kind, name, position] = selection.split(":");
+  return { block: `Block ${name}`, request: `Request ${name}`, token: `Token ${position} of request ${name}` }[kind];
 }
 
-export default function ({ data: frame, parentElement }) {
+function why(frame) {
+  const { name, blocks, lines } = frame.selection;
+  const rows = lines.map(([text, step]) => {
+    const link = step !== null && el("button", "goto", `step ${step}`);
+    if (link) link.dataset.step = step;
+    return el("p", "", link, visible(text));
+  });
+  const known = name.startsWith("block:") && frame.blocks[blocks[0]];
+  const hint = el("button", "goto", "close");
+  hint.dataset.select = "";
+  return panel("why", title(name), hint, known && el("p", "detail muted", describe(frame, blocks[0], false)), rows);
+}
+
+function listen(root, frame, ask) {
+  const act = (target) => {
+    const { step, select } = target.closest("button[data-step], [data-select]")?.dataset ?? {};
+    if (step !== undefined) ask({ step: Number(step) });
+    else if (select !== undefined) ask({ select: select === frame.selection.name ? "" : select });
+  };
+  // A live view is redrawn between a press and its release, so the press itself acts.
+  root.onpointerdown = (event) => event.button === 0 && act(event.target);
+  root.onkeyup = (event) => event.key === "Enter" && act(event.target);
+  let wanted = frame.step;
+  const onKey = (event) => {
+    const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    const taken = event.target.closest("input, textarea, canvas, [role=slider], [role=combobox]");
+    if (move && !taken && !event.altKey && !event.metaKey && root.isConnected) ask({ step: (wanted += move) });
+  };
+  root.stopListening?.();
+  document.addEventListener("keydown", onKey);
+  root.stopListening = () => document.removeEventListener("keydown", onKey);
+}
+
+export default function ({ data: frame, parentElement, setTriggerValue }) {
   const root = parentElement.querySelector(".view") ?? parentElement.appendChild(el("div", "view"));
   const bodies = () => [...root.querySelectorAll(".body")];
   const scrolled = bodies().map((body) => [body.scrollLeft, body.scrollTop]);
@@ -120,20 +181,13 @@ export default function ({ data: frame, parentElement }) {
   root.replaceChildren(
     el("div", "figures", frame.figures.map(([value, label]) => el("span", "", el("b", "", value), ` ${label}`))),
     tier(frame, "pool", "Pool", frame.pool),
-    story(frame),
+    frame.selection.name ? why(frame) : story(frame),
     ...(frame.host ? [tier(frame, "host", "Host tier", frame.host)] : []),
     tables(frame),
-    el("div", "detail muted"),
     chains(frame),
     freeQueue(frame),
+    batch(frame),
   );
   bodies().forEach((body, i) => scrolled[i] && body.scrollTo(...scrolled[i]));
-  // A live view is redrawn between a press and its release, so the press itself selects.
-  root.onpointerdown = root.onkeyup = (event) => {
-    const name = event.target.closest("[data-block]")?.dataset.block;
-    if (!name || (event.key && event.key !== "Enter")) return;
-    root.dataset.selected = root.dataset.selected === name ? "" : name;
-    select(root, frame);
-  };
-  select(root, frame);
+  listen(root, frame, (request) => setTriggerValue("request", request));
 }

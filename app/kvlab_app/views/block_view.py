@@ -1,5 +1,6 @@
 """The linked view of the pool, the free queue, the block tables and the hash chains."""
 
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,5 +14,8 @@ def _component() -> Any:
     return st.components.v2.component("kvlab_block_view", css=css, js=js)
 
 
-def block_view(frame: dict[str, Any], key: str) -> None:
-    _component()(data=frame, key=key)
+def block_view(frame: dict[str, Any], obey: Callable[[dict[str, Any]], None]) -> None:
+    """When a click or a key asks for something, `obey` gets {"select": ...} or {"step": ...}."""
+    _component()(
+        data=frame, key="blocks", on_request_change=lambda: obey(st.session_state["blocks"].request or {})
+    )

@@ -6,8 +6,8 @@ from itertools import chain, islice
 from typing import Any
 
 from kvlab.events import BlockCached, BlockEvicted, BlockHeld, Event
-from kvlab.explain import describe_miss, sentences
-from kvlab.replay import SequenceState, State, TierState
+from kvlab.explain import sentences
+from kvlab.replay import BatchRow, SequenceState, State, TierState
 
 Json = dict[str, Any]
 
@@ -20,7 +20,7 @@ MOST_BLOCKS, MOST_SEQUENCES, MOST_ENTRIES, MOST_GROUPS, MOST_CHAIN_NODES, MOST_Q
     400,
     64,
 )
-MOST_CHARACTERS = 400
+MOST_CHARACTERS, MOST_TOKENS, MOST_ROWS = 400, 64, 128
 
 
 def build_frame(state: State, events: list[Event], pieces: dict[int, str]) -> Json:
@@ -46,9 +46,9 @@ class _Framer:
         marks = defaultdict(list)
         for event in events:
             if isinstance(event, BlockEvicted):
-                marks[_name(event.host, event.block)].append("evicted")
+                marks[block_name(event.host, event.block)].append("evicted")
             elif isinstance(event, BlockHeld) and event.cause == "copy":
-                marks[_name(event.host, event.block)].append("copied")
+                marks[block_name(event.host, event.block)].append("copied")
         return {
             "block_size": self._size,
             "pool": self._tier(device, host=False),
@@ -74,7 +74,7 @@ class _Framer:
 
     def _block(self, host: bool, block: int) -> str:
         """Describe a block once, and return the name that the views know it by."""
-        if (name := _name(host, block)) in self._blocks:
+        if (name := block_name(host, block)) in self._blocks:
             return name
         tier = self._state.host if host else self._state.device
         refs, cached, owners = (
@@ -90,7 +90,7 @@ class _Framer:
             "state": "shared" if refs > 1 else "used" if refs else "cached" if cached else "empty",
             "refs": refs,
             "fill": len(tokens),
-            "text": self._text(tokens)[:MOST_CHARACTERS],
+            "pieces": self._text(tokens[:MOST_TOKENS]),
             "hash": cached and cached.hash,
             "parent": cached and cached.parent,
             "owners": [owner for owner, _ in owners[:MOST_SEQUENCES]],
@@ -118,7 +118,9 @@ class _Framer:
             "status": seq.status,
             "prompt_tokens": seq.num_prompt_tokens,
             "cached_tokens": admission and admission.cached_tokens,
-            "miss": admission and describe_miss(admission),
+            "uncomputed": len(seq.tokens) - seq.num_computed_tokens,
+            "last_piece": self._text(seq.tokens[-1:])[0],
+            "length": len(seq.tokens),
             "text": seq.text[-MOST_CHARACTERS:],
             "tables": tables,
             "num_groups": len(self._state.pool.windows),
@@ -143,9 +145,16 @@ class _Framer:
                 rows[-1]["blocks"].append(self._block(False, node.block))
         return rows
 
-    def _text(self, tokens: Iterable[int]) -> str:
-        return "".join(self._pieces.get(token, f"{token} ") for token in tokens)
+    def _text(self, tokens: Iterable[int]) -> list[str]:
+        return [self._pieces.get(token, f"{token} ") for token in tokens]
 
 
-def _name(host: bool, block: int) -> str:
+def block_name(host: bool, block: int) -> str:
     return f"h{block}" if host else str(block)
+
+
+def build_batch(rows: list[BatchRow], stats: Json, pieces: dict[int, str]) -> Json:
+    """A step's input as the runner saw it. `stats` is the step's row of steps.csv, if that is there yet."""
+    total = int(stats["prefill_tokens"] + stats["decode_tokens"]) if stats else len(rows)
+    shown = [(row.seq, pieces.get(row.token, str(row.token)), row.position, row.slots[0]) for row in rows]
+    return {"rows": shown, "num_rows": total, "bucket": int(stats.get("graph_bucket", 0))}

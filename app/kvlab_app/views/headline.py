@@ -47,7 +47,7 @@ def _hardware(setup: dict[str, Any]) -> str:
 
 def progress_bar(status: Status) -> None:
     progress = status.progress
-    text = f"{progress.stage}  {progress.count}" if progress else "Starting"
+    text = f"{progress.stage}: {progress.count}".rstrip(": ") if progress else "Starting"
     st.progress(min(1.0, progress.done / progress.total) if progress and progress.total else 0.0, plain(text))
 
 

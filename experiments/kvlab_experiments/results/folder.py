@@ -25,6 +25,7 @@ class Status:
     state: str  # starting, running, completed, cancelled or failed
     message: str = ""  # why it failed
     progress: Progress | None = None
+    paused: bool = False
     pid: int = field(default_factory=os.getpid)
     pid_created: float = field(default_factory=lambda: psutil.Process().create_time())
 
@@ -63,7 +64,8 @@ class RunFolder:
     @classmethod
     def all_in(cls, results: Path) -> list["RunFolder"]:
         """Newest first."""
-        return [cls(file.parent) for file in sorted(results.glob("*/status.json"), reverse=True)]
+        files = sorted(results.glob("*/status.json"), key=lambda file: file.stat().st_mtime, reverse=True)
+        return [cls(file.parent) for file in files]
 
     def write_settings(self, settings: dict[str, Any]) -> None:
         _write_json(self.settings_file, settings)
@@ -90,7 +92,7 @@ class RunFolder:
         return status
 
     def send(self, command: str, **arguments: Any) -> None:
-        """Ask the run to `cancel`, or to `abort` the request with `request_id`."""
+        """Append one of the commands of commands.py."""
         with self.commands_file.open("a", encoding="utf-8") as file:
             file.write(json.dumps({"command": command, **arguments}) + "\n")
 

@@ -88,6 +88,12 @@ def random_tokens(seed: int) -> Workload:
     return Workload("random", items, "Random tokens and lengths, with nothing to share.", 1.0)
 
 
+def playground(seed: int) -> Workload:
+    return Workload(
+        "playground", [], "A live engine that you type prompts into, and can step.", interactive=True
+    )
+
+
 BUILT_IN: dict[str, Callable[[int], Workload]] = {
     "chat": chat,
     "multi-turn": multi_turn,
@@ -95,4 +101,5 @@ BUILT_IN: dict[str, Callable[[int], Workload]] = {
     "beam-search": beam_search,
     "memory-pressure": memory_pressure,
     "random": random_tokens,
+    "playground": playground,
 }

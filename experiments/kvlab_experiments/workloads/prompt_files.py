@@ -58,14 +58,13 @@ def _detect(text: str, suffix: str) -> tuple[str, Records]:
 
 def _item(place: str, record: Any) -> Item:
     try:
-        if not isinstance(record, dict):
-            record = {"prompt": record}
-        return _build({column_name(name): value for name, value in record.items() if value is not None})
+        return parse_item(record if isinstance(record, dict) else {"prompt": record})
     except KvlabError as error:
         raise KvlabError(f"{place}: {error}") from None
 
 
-def _build(record: dict[str, Any]) -> Item:
+def parse_item(given: dict[str, Any]) -> Item:
+    record = {column_name(name): value for name, value in given.items() if value is not None}
     prompt = next((record[name] for name in ("turns", *_PROMPT_COLUMNS) if name in record), None)
     if prompt is None:
         raise KvlabError(f"there is no prompt, only {', '.join(record)[:200] or 'an empty record'}.")

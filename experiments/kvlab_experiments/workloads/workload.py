@@ -10,6 +10,7 @@ from kvlab.blocks.groups import LayerGroups
 from kvlab.models.chat_template import PLAIN_TEMPLATE
 from kvlab.models.tokenizer import Tokenizer
 
+INTERACTIVE_POOL_TOKENS = 768
 DEFAULT_PARAMS = SamplingParams(temperature=0, max_tokens=64)
 
 
@@ -73,6 +74,7 @@ class Workload:
     pool_share: float | None = (
         None  # its default pool, as a share of what its requests would take with no sharing
     )
+    interactive: bool = False  # it waits for requests from the commands file until told to finish
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -97,6 +99,8 @@ class Workload:
 
     def default_pool(self, tokenizer: Tokenizer | None, groups: LayerGroups) -> int | None:
         """In blocks. It follows from the tokens, so that it suits any model and block size."""
+        if self.interactive:
+            return groups.peak_blocks(INTERACTIVE_POOL_TOKENS, groups.block_size)
         if self.pool_share is None:
             return None
         needs = []

@@ -1,0 +1,43 @@
+"""Controls for a live engine that waits for prompts. They only write to the run's commands file."""
+
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from kvlab_app.runs import RunData
+from kvlab_app.views.text import plain
+from kvlab_experiments.results.folder import Status
+
+FIRST_PROMPT = "The lighthouse keeper counts the ships that pass each night. Why might she do that?"
+
+
+def playground(data: RunData, status: Status) -> DeltaGenerator:
+    """Returns its row of buttons."""
+    send, session = data.folder.send, st.session_state
+
+    def add() -> None:
+        samples = session["samples"]
+        sampling = {"n": samples, "temperature": 0.8 if samples > 1 else 0}
+        send("add", prompt=session["prompt"], max_tokens=session["answer length"], sampling=sampling)
+
+    # In a form, the redraws of a live run leave alone what is being typed.
+    with st.form("playground", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
+        hint = "Send it twice to see a hit. Then change a word, and click the request to ask why."
+        st.text_input("Prompt", FIRST_PROMPT, key="prompt", help=hint)
+        st.number_input(
+            "Samples", 1, 8, key="samples", width=90, help="More than one forks the prompt's blocks."
+        )
+        st.number_input("Tokens", 1, 512, 32, key="answer length", width=90, help="The longest answer.")
+        st.form_submit_button("Send", type="primary", on_click=add)
+
+    state = data.state_at(data.last_step)
+    requests = dict.fromkeys(name.partition("#")[0] for name in state.sequences) if state else {}
+    with (buttons := st.container(horizontal=True, gap="xsmall")):
+        label, command = ("Resume engine", "resume") if status.paused else ("Pause engine", "pause")
+        st.button(label, on_click=send, args=(command,), width=130)
+        st.button("One step", on_click=send, args=("step",), disabled=not status.paused)
+        st.button("Finish", on_click=send, args=("finish",), help="Stop the engine, and keep the recording.")
+        for name in list(requests)[:6]:
+            st.button(f"Abort {plain(name)}", on_click=send, args=("abort",), kwargs={"request_id": name})
+    if not data.requests.empty and (latest := data.requests.iloc[-1])["status"] == "failed":
+        st.warning(plain(latest["error"]))
+    return buttons
