@@ -82,8 +82,10 @@ def test_it_opens_on_a_recording_with_text_a_shared_prefix_and_an_eviction(dashb
     expect(page.locator(".detail")).to_contain_text(f"hash {dict(shown['hashes'])['0']}")
     press(page, "Back")
     expect(view).to_have_attribute("data-step", str(shown["step"] - 1))
+    page.get_by_role("slider", name="Step").press("Home")
+    expect(view).to_have_attribute("data-step", "0")
     press(page, "Play")
-    expect(view).to_have_attribute("data-step", re.compile(f"^(?!{shown['step'] - 1}$)"))
+    expect(view).to_have_attribute("data-step", re.compile(r"^\d\d$"))
     press(page, "Pause")
     expect(page.get_by_role("button", name="Play")).to_be_visible()
 

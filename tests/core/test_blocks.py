@@ -200,6 +200,19 @@ def test_an_evicted_block_is_kept_on_the_host_and_comes_back_on_a_hit():
     assert [last(script.format(host)).cached_tokens for host in (0, 8)] == [0, 4]
 
 
+def test_swapping_in_does_not_evict_the_blocks_that_it_can_reuse():
+    """A's first block is gone from the device, and its second is next in the free queue."""
+    script = "pool blocks=3 block_size=2 host_blocks=9 window=5; add A 1..4; swap_out A"
+    steps, manager = run(script)
+    manager.pool._idle.add(manager.pool._idle.evict())  # block 0 goes before block 1
+    manager.free(add(manager, "X", span(11, 14))[0])
+    manager.take_transfers()
+    assert steps[1].tables["A"] == [0, 1] and manager.pool.free_queue()[0] == 1
+    assert manager.swap_in([manager.sequences["A"]])
+    assert len(manager.take_transfers().swap_in) == 1 and manager.sequences["A"].block_tables[0][1] == 1
+    check_invariants(manager)
+
+
 def test_a_swapped_group_keeps_its_sharing():
     _, manager = run(
         "pool blocks=8 block_size=2 host_blocks=8 prefix_caching=false; add A 1..5; fork A B; append B 6"

@@ -189,3 +189,11 @@ def test_preempted_beams_compute_what_they_share_only_once():
     result = engine.run()["beams"]
     assert (result.num_preemptions, tokens_of(result)) == (1, solo(span(1, 17), beam_width=3, max_tokens=8))
     assert 17 <= engine.scheduler.stats.recomputed_tokens < 2 * 17
+
+
+def test_swapped_samples_that_could_not_go_on_even_in_an_empty_pool_do_not_hang():
+    engine = NaiveEngine(4, mode="swap", num_host_blocks=9)
+    engine.add("old", [9], max_tokens=3)
+    engine.add("samples", span(1, 8), n=3, max_tokens=4)  # two shared blocks, and then one more each
+    assert tokens_of(engine.run()["samples"]) == solo(span(1, 8), n=3, max_tokens=4)
+    assert engine.scheduler.stats.swapped_out_blocks

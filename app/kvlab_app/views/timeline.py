@@ -1,6 +1,7 @@
 """One timeline for live and finished runs: its controls, and the block view at its step."""
 
 from dataclasses import dataclass
+from uuid import uuid4
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
@@ -23,6 +24,7 @@ class Cursor:
     step: int | None  # None follows a live run
     selection: str
     playing: bool = False
+    slider: str = "slider"  # the key of the slider that shows it
 
     @classmethod
     def of(cls, data: RunData) -> "Cursor":
@@ -35,6 +37,10 @@ class Cursor:
 
     def go(self, step: int, selection: str | None = None) -> None:
         self.step, self.selection = max(0, step), self.selection if selection is None else selection
+
+    def move(self, steps: int) -> None:
+        if self.step is not None:
+            self.go(self.step + steps)
 
     def publish(self) -> None:
         for name, value in ("step", "" if self.step is None else str(self.step)), ("select", self.selection):
@@ -72,17 +78,37 @@ def _controls(data: RunData, cursor: Cursor, step: int, live: bool) -> None:
             cursor.playing = not cursor.playing
             cursor.go(0 if cursor.playing and step == data.last_step else step)
             st.rerun()  # the page sets the timer
-        st.button("Back", on_click=cursor.go, args=(step - 1,), help="Or the left arrow key.")
-        st.button("Next", on_click=cursor.go, args=(step + 1,), help="Or the right arrow key.")
-        key = f"slider of {data.folder.run_id}"
-        st.session_state[key] = step
-        drag = {"key": key, "on_change": lambda: cursor.go(st.session_state[key])}
-        st.slider("Step", 0, data.last_step, format="step %d", label_visibility="collapsed", **drag)  # type: ignore[call-overload]
+        st.button("Back", on_click=cursor.move, args=(-1,), help="Or the left arrow key.")
+        st.button("Next", on_click=cursor.move, args=(1,), help="Or the right arrow key.")
+        _slider(data, cursor, step)
         for kind in LANDMARKS:
             found = data.history.next_landmark(kind, step)
             target = (found[0], selection_for(found[1])) if found else None
             about = f"Jump to the next {kind}." if found else f"This run has no {kind}."
             st.button(kind.capitalize(), on_click=cursor.go, args=target, disabled=not found, help=about)
+
+
+def _slider(data: RunData, cursor: Cursor, step: int) -> None:
+    def dragged(key: str) -> None:
+        # A new slider's first report counts as a change too, and would undo a click that came with it.
+        if key == cursor.slider and st.session_state[key] != step:
+            cursor.go(st.session_state[key])
+
+    # A timed redraw may bring the browser's old value along, which would read as a drag back to it.
+    # So when anything else has moved the cursor, a new slider takes the old one's place.
+    if st.session_state.get(cursor.slider) != step:
+        cursor.slider = f"slider {uuid4()}"
+    st.slider(
+        "Step",
+        min_value=0,
+        max_value=data.last_step,
+        value=step,
+        format="step %d",
+        key=cursor.slider,
+        on_change=dragged,
+        args=(cursor.slider,),
+        label_visibility="collapsed",
+    )
 
 
 def _blocks(data: RunData, cursor: Cursor, step: int) -> None:
