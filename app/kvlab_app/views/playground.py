@@ -4,6 +4,7 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from kvlab_app.runs import RunData
+from kvlab_app.views.clicks import once
 from kvlab_app.views.text import plain
 from kvlab_experiments.results.folder import Status
 
@@ -27,14 +28,14 @@ def playground(data: RunData, status: Status) -> DeltaGenerator:
             "Samples", 1, 8, key="samples", width=90, help="More than one forks the prompt's blocks."
         )
         st.number_input("Tokens", 1, 512, 32, key="answer length", width=90, help="The longest answer.")
-        st.form_submit_button("Send", type="primary", on_click=add)
+        st.form_submit_button("Send", type="primary", **once("send", add))
 
     state = data.state_at(data.last_step)
     requests = dict.fromkeys(name.partition("#")[0] for name in state.sequences) if state else {}
     with (buttons := st.container(horizontal=True, gap="xsmall")):
         label, command = ("Resume engine", "resume") if status.paused else ("Pause engine", "pause")
         st.button(label, on_click=send, args=(command,), width=130)
-        st.button("One step", on_click=send, args=("step",), disabled=not status.paused)
+        st.button("One step", disabled=not status.paused, **once("step", send, "step"))
         st.button("Finish", on_click=send, args=("finish",), help="Stop the engine, and keep the recording.")
         for name in list(requests)[:6]:
             st.button(f"Abort {plain(name)}", on_click=send, args=("abort",), kwargs={"request_id": name})

@@ -9,6 +9,7 @@ from streamlit.delta_generator import DeltaGenerator
 from kvlab.history import LANDMARKS
 from kvlab_app.runs import RunData
 from kvlab_app.views.block_view import block_view
+from kvlab_app.views.clicks import once
 from kvlab_app.views.frame import MOST_ROWS, build_batch, build_frame
 from kvlab_app.views.headline import figures
 from kvlab_app.views.selection import resolve, selection_for
@@ -78,14 +79,14 @@ def _controls(data: RunData, cursor: Cursor, step: int, live: bool) -> None:
             cursor.playing = not cursor.playing
             cursor.go(0 if cursor.playing and step == data.last_step else step)
             st.rerun()  # the page sets the timer
-        st.button("Back", on_click=cursor.move, args=(-1,), help="Or the left arrow key.")
-        st.button("Next", on_click=cursor.move, args=(1,), help="Or the right arrow key.")
+        st.button("Back", help="Or the left arrow key.", **once("back", cursor.move, -1))
+        st.button("Next", help="Or the right arrow key.", **once("next", cursor.move, 1))
         _slider(data, cursor, step)
         for kind in LANDMARKS:
             found = data.history.next_landmark(kind, step)
-            target = (found[0], selection_for(found[1])) if found else None
+            target = (found[0], selection_for(found[1])) if found else ()
             about = f"Jump to the next {kind}." if found else f"This run has no {kind}."
-            st.button(kind.capitalize(), on_click=cursor.go, args=target, disabled=not found, help=about)
+            st.button(kind.capitalize(), disabled=not found, help=about, **once(kind, cursor.go, *target))
 
 
 def _slider(data: RunData, cursor: Cursor, step: int) -> None:
