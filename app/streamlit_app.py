@@ -1,3 +1,6 @@
-from kvlab_app.main import main
+import streamlit as st
+from starlette.middleware import Middleware
 
-main()
+from kvlab_app.server import Gate, announce, page
+
+app = st.App(page, lifespan=announce, middleware=[Middleware(Gate)])

@@ -1,5 +1,6 @@
 """The manual's examples run, and its tables are complete."""
 
+import json
 import re
 from dataclasses import fields
 
@@ -7,7 +8,7 @@ import pytest
 
 from kvlab import EngineConfig, SamplingParams
 from kvlab.scenario import play
-from support import ROOT
+from support import ROOT, SMOLLM2
 
 PAGES = {
     path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -34,3 +35,11 @@ def test_the_scenario_example_has_room_for_every_line():
 def test_every_option_and_sampling_parameter_is_described():
     names = [option.name for option in fields(EngineConfig) + fields(SamplingParams)]
     assert [name for name in names if f"`{name}`" not in PAGES["python.md"]] == []
+
+
+def test_the_notebook_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cells, names = json.loads((ROOT / "docs" / "notebook.ipynb").read_text("utf-8"))["cells"], {}
+    for code in ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"):
+        exec(code.replace(SMOLLM2, "tiny").replace("limit=8", "limit=4"), names)
+    assert names["row"]["completed"] == 4

@@ -21,7 +21,7 @@ def launch(results: Path, flags: dict[str, Any], prompts: tuple[str, bytes] | No
         file.parent.mkdir()
         file.write_bytes(prompts[1])
         flags = {**flags, "workload": file}
-    flags = {**flags, "out": results, "run_id": folder.run_id, "parent_pid": os.getpid()}
+    flags = {**flags, "out": results, "run_id": folder.run_id, "queue": True, "parent_pid": os.getpid()}
     command = [sys.executable, "-P", "-m", "kvlab_experiments", "run"]
     command += [_flag(name, value) for name, value in flags.items() if value is not None]
     with (folder.path / OUTPUT_FILE).open("wb") as output:

@@ -1,13 +1,12 @@
-"""The state of the cache at any step, rebuilt from the event log alone."""
+"""The state of the cache, rebuilt from events alone."""
 
 from collections import OrderedDict
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any
 
 from kvlab import events as ev
-from kvlab.errors import KvlabError
 
-SNAPSHOT_EVERY = 4_096  # events, or more where the state is larger, so that snapshots never outgrow the log
+Json = dict[str, Any]
 
 
 @dataclass
@@ -33,6 +32,22 @@ class TierState:
         )
         return TierState(self.num_blocks, *parts)
 
+    def to_json(self) -> Json:
+        return {
+            "num_blocks": self.num_blocks,
+            "ref_counts": list(self.ref_counts.items()),
+            "cached": [tuple(vars(event).values()) for event in self.cached.values()],
+            "num_touched": self.num_touched,
+            "empty": list(self.empty),
+            "idle": list(self.idle),
+        }
+
+    @classmethod
+    def from_json(cls, record: Json) -> "TierState":
+        cached = {row[0]: ev.BlockCached(*row) for row in record["cached"]}
+        queues = OrderedDict.fromkeys(record["empty"]), OrderedDict.fromkeys(record["idle"])
+        return cls(record["num_blocks"], dict(record["ref_counts"]), cached, record["num_touched"], *queues)
+
 
 @dataclass
 class SequenceState:
@@ -41,12 +56,20 @@ class SequenceState:
     salt: str | None = None
     status: str = "waiting"  # or running, preempted, swapped
     num_computed_tokens: int = 0
-    admission: ev.Admitted | None = None  # its first
+    num_cached_tokens: int | None = None  # at its first admission
     text: str = ""
     tables: dict[tuple[bool, int, int], int] = field(default_factory=dict)  # (host, group, index) -> block
 
     def copy(self) -> "SequenceState":
         return replace(self, tokens=self.tokens.copy(), tables=self.tables.copy())
+
+    def to_json(self) -> Json:
+        return {**vars(self), "tables": [(*entry, block) for entry, block in self.tables.items()]}
+
+    @classmethod
+    def from_json(cls, record: Json) -> "SequenceState":
+        tables: Json = {"tables": {tuple(row[:3]): row[3] for row in record["tables"]}}
+        return cls(**record | tables)
 
 
 @dataclass
@@ -64,9 +87,21 @@ class State:
         sequences = {name: seq.copy() for name, seq in self.sequences.items()}
         return State(self.pool, self.device.copy(), self.host.copy(), sequences)
 
+    def to_json(self) -> Json:
+        tiers = {"device": self.device.to_json(), "host": self.host.to_json()}
+        sequences = [(name, seq.to_json()) for name, seq in self.sequences.items()]
+        return {"pool": vars(self.pool), **tiers, "sequences": sequences}
+
+    @classmethod
+    def from_json(cls, record: Json) -> "State":
+        tiers = TierState.from_json(record["device"]), TierState.from_json(record["host"])
+        sequences = {name: SequenceState.from_json(seq) for name, seq in record["sequences"]}
+        return cls(ev.PoolCreated(**record["pool"]), *tiers, sequences)
+
     def size(self) -> int:
+        """Roughly, in events."""
         tokens = sum(len(seq.tokens) for seq in self.sequences.values())
-        return self.device.num_touched + len(self.host.cached) + tokens // 8
+        return self.device.num_touched + len(self.host.cached) + tokens // 16
 
     def apply(self, event: ev.Event) -> None:
         if isinstance(event, ev.BlockEvent):
@@ -105,7 +140,8 @@ class State:
             case ev.Admitted():
                 seq = seqs[event.seq]
                 seq.status, seq.num_computed_tokens = "running", event.cached_tokens
-                seq.admission = seq.admission or event
+                if seq.num_cached_tokens is None:
+                    seq.num_cached_tokens = event.cached_tokens
             case ev.Computed():
                 seqs[event.seq].num_computed_tokens = event.start + event.count
             case ev.Appended():
@@ -123,64 +159,3 @@ class State:
                 seqs[event.seq].status = "running"
             case ev.Finished():
                 seqs.pop(event.seq, None)  # a request can be aborted before it arrives
-
-
-class BatchRow(NamedTuple):
-    seq: str
-    token: int
-    position: int
-    slots: list[int]  # one for each layer group
-
-
-class Timeline:
-    """A log that may still grow, with snapshots, so that any step is a short replay away."""
-
-    def __init__(self) -> None:
-        self.steps: list[list[ev.Event]] = []
-        self._snapshots: dict[int, State] = {}  # the state before that step
-        self._latest: State | None = None
-        self._events_to_snapshot = 0
-
-    def append(self, events: list[ev.Event]) -> None:
-        if self._latest is None:
-            if not events or not isinstance(events[0], ev.PoolCreated):
-                raise KvlabError("An event log must start with the pool's creation.")
-            self._latest = State.start(events[0])
-        if self._events_to_snapshot <= 0:
-            self._snapshots[len(self.steps)] = self._latest.copy()
-            self._events_to_snapshot = max(SNAPSHOT_EVERY, self._latest.size())
-        for event in events:
-            try:
-                self._latest.apply(event)
-            except (KeyError, TypeError) as error:
-                raise KvlabError(
-                    f"Step {len(self.steps)} does not follow from those before: {event}"
-                ) from error
-        self._events_to_snapshot -= len(events)
-        self.steps.append(events)
-
-    def state_at(self, step: int) -> State:
-        """The state once `step` is done."""
-        start = max(snapshot for snapshot in self._snapshots if snapshot <= step)
-        state = self._snapshots[start].copy()
-        for events in self.steps[start : step + 1]:
-            for event in events:
-                state.apply(event)
-        return state
-
-    def batch_at(self, step: int, limit: int) -> list[BatchRow]:
-        """The first rows of a step's forward pass, by the tables as they were before any merge or release."""
-        events = self.steps[step]
-        chunks = [event for event in events if isinstance(event, ev.Computed)]
-        if not chunks:
-            return []
-        state = self.state_at(step - 1)
-        for event in events[: events.index(chunks[0])]:
-            state.apply(event)
-        size, groups, rows = state.pool.block_size, range(len(state.pool.windows)), list[BatchRow]()
-        for chunk in chunks:
-            seq = state.sequences[chunk.seq]
-            for p in range(chunk.start, chunk.start + min(chunk.count, limit - len(rows))):
-                slots = [seq.tables[False, group, p // size] * size + p % size for group in groups]
-                rows.append(BatchRow(chunk.seq, seq.tokens[p], p, slots))
-        return rows

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from kvlab.blocks import BlockManager, Chunk, Sequence
 from kvlab.errors import KvlabError
@@ -36,7 +36,24 @@ def play(text: str) -> list[ScenarioStep]:
 def steps(text: str) -> Iterator[ScenarioStep]:
     player = Player()
     for command in parse(text):
-        yield player.run(command)
+        outcome = player.run(command)
+        pool = player.manager.pool
+        live = {name: s.block_tables[0] for name, s in player.manager.sequences.items() if not s.swapped}
+        yield ScenarioStep(
+            line=command.line,
+            tables={name: [*[None] * table.start, *table.ids] for name, table in live.items()},
+            ref_counts=[b.ref_count for b in pool.blocks] + [0] * (pool.num_blocks - len(pool.blocks)),
+            free_queue=pool.free_queue(),
+            evicted=[e.block for e in outcome.events if isinstance(e, BlockEvicted) and not e.host],
+            **outcome._asdict(),
+        )
+
+
+class Outcome(NamedTuple):
+    ok: bool
+    cached_tokens: int
+    why: str
+    events: list[Event]
 
 
 class _NoRoom(Exception):
@@ -49,7 +66,7 @@ class Player:
     def __init__(self) -> None:
         self._events: list[Event] = []
 
-    def run(self, command: Command) -> ScenarioStep:
+    def run(self, command: Command) -> Outcome:
         try:
             cached_tokens = getattr(self, f"_{command.verb}")(command) or 0
             ok, why = True, summarize(self._events)
@@ -60,7 +77,9 @@ class Player:
             raise KvlabError(f"Line {command.line}: {error}") from None
         self.manager.take_transfers()
         self.manager.step += 1
-        return self._snapshot(command.line, ok, cached_tokens, why)
+        events = self._events.copy()
+        self._events.clear()
+        return Outcome(ok, cached_tokens, why, events)
 
     def _pool(self, command: Command) -> None:
         self.manager = BlockManager(**command.options, events=self._events)
@@ -124,20 +143,3 @@ class Player:
         if name in self.manager.sequences:
             raise KvlabError(f"There is a sequence named {name} already.")
         return name
-
-    def _snapshot(self, line: int, ok: bool, cached_tokens: int, why: str) -> ScenarioStep:
-        pool, events = self.manager.pool, self._events.copy()
-        self._events.clear()
-        live = {name: seq.block_tables[0] for name, seq in self.manager.sequences.items() if not seq.swapped}
-        return ScenarioStep(
-            line=line,
-            ok=ok,
-            cached_tokens=cached_tokens,
-            tables={name: [*[None] * table.start, *table.ids] for name, table in live.items()},
-            ref_counts=[block.ref_count for block in pool.blocks]
-            + [0] * (pool.num_blocks - len(pool.blocks)),
-            free_queue=pool.free_queue(),
-            evicted=[event.block for event in events if isinstance(event, BlockEvicted) and not event.host],
-            why=why,
-            events=events,
-        )

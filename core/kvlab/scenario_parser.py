@@ -51,10 +51,11 @@ class Command:
     options: dict[str, Any] = field(default_factory=dict)
 
 
-def parse(text: str) -> Iterator[Command]:
-    vocabulary: dict[str, int] = {}  # words count down from -1, so none equals an integer
+def parse(text: str, vocabulary: dict[str, int] | None = None) -> Iterator[Command]:
+    """`vocabulary` is filled with the ids of words. They count down from -1, so none equals an integer."""
+    vocabulary = {} if vocabulary is None else vocabulary
     started = False
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff")), 1):
+    for number, line in enumerate(split_lines(text), 1):
         line = re.sub(r" ?= ?", "=", " ".join(line.partition("#")[0].split()))
         if not (words := re.sub(r"(?<=[0-9]) ?(?:\.\.\.?|…) ?(?=[0-9])", "..", line).split()):
             continue
@@ -70,6 +71,10 @@ def parse(text: str) -> Iterator[Command]:
         yield command
     if not started:
         raise KvlabError(f"The scenario is empty. Start with a line such as `{_USAGE['pool']}`.")
+
+
+def split_lines(text: str) -> list[str]:
+    return re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"))
 
 
 def _command(line: int, verb: str, words: list[str], vocabulary: dict[str, int]) -> Command:

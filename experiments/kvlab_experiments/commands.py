@@ -19,7 +19,7 @@ class Commands:
         self._for_driver: list[dict[str, Any]] = []
 
     def read(self) -> None:
-        for line in self._follower.new_lines():
+        for _, line in self._follower.new_lines():
             with suppress(ValueError, LookupError, TypeError):  # a line that is no command is not worth a run
                 self._note(json.loads(line))
 

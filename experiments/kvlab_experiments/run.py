@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,7 +20,7 @@ from kvlab.outputs import EngineStats
 from kvlab.progress import OnProgress, Progress, ignore
 from kvlab_experiments.commands import Commands
 from kvlab_experiments.driver import Driver
-from kvlab_experiments.results.event_log import EventWriter
+from kvlab_experiments.results.event_log import WORTH_AN_INDEX, EventReader, EventWriter
 from kvlab_experiments.results.folder import FORMAT_VERSION, RunFolder, Status
 from kvlab_experiments.results.recorder import Recorder
 from kvlab_experiments.results.summary import measurements, versions
@@ -30,7 +30,7 @@ from kvlab_experiments.settings import RunSettings
 if TYPE_CHECKING:
     from kvlab import Engine
 
-STATUS_EVERY_S = 0.2
+STATUS_EVERY_S, QUEUE_POLL_S = 0.2, 0.5
 POLL_S = 0.05  # the longest sleep, so that a command is never kept waiting
 
 
@@ -58,17 +58,34 @@ class Run:
         self._write_settings()
         self.recorder = Recorder(self.folder)
 
-    def execute(self) -> Row:
+    def execute(self, queue: bool = False) -> Row:
         """However the run ends, it gets a status and a row. An error is raised again after that."""
         try:
             with closing(self.recorder):
+                if queue:
+                    self._wait_for_turn()
                 self._drive(self._start_engine())
         except KeyboardInterrupt:
             self._cancelled = True
         except Exception as error:
             self._conclude("failed", str(error) if isinstance(error, KvlabError) else repr(error))
             raise
+        self._index_log()
         return self._conclude("cancelled" if self._cancelled else "completed")
+
+    def _wait_for_turn(self) -> None:
+        """Two runs that measured at once would slow each other."""
+        while (live := RunFolder.live_in(self.folder.path.parent)) and live[0].run_id != self.folder.run_id:
+            self._report_start(Progress(f"Waiting for run {live[0].run_id}"), "queued")
+            time.sleep(QUEUE_POLL_S)
+
+    def _index_log(self) -> None:
+        """So that any step of a long run opens at once. The clock has stopped by now."""
+        if self._log and not self._cancelled and self.folder.events_file.stat().st_size >= WORTH_AN_INDEX:
+            with suppress(KeyboardInterrupt):  # a reader can build it later
+                self._report("running", Progress("Indexing the event log"))
+                (log := EventReader(self.folder.events_file)).refresh()
+                log.save_index()
 
     def _start_engine(self) -> "Engine":
         for note in self.workload.notes:
@@ -128,10 +145,10 @@ class Run:
         self._cancelled |= self._commands.cancelled or self._should_stop()
         return not self._cancelled
 
-    def _report_start(self, progress: Progress) -> None:
+    def _report_start(self, progress: Progress, state: str = "starting") -> None:
         if not self._cancelled and not self._poll():
             raise KeyboardInterrupt
-        self._report("starting", progress)
+        self._report(state, progress)
 
     def _report(self, state: str, progress: Progress) -> None:
         self._on_progress(progress)

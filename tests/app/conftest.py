@@ -1,55 +1,30 @@
-import os
-import shutil
-import socket
-import subprocess
-import sys
-import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from support import ROOT, need
+from support.browser import chromium, streamlit_run_app
 
 expect.set_options(timeout=90_000)  # a first run compiles its kernels
 
 
 @pytest.fixture(scope="module")
 def browser():
-    names = [os.environ.get("KVLAB_BROWSER", "chromium"), "chromium-browser", "google-chrome"]
-    path = next(filter(None, map(shutil.which, names)), None)
-    need(path, "Chromium is not on PATH; KVLAB_BROWSER can name it")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
+    with chromium() as browser:
+        yield browser
 
 
-@contextmanager
-def streamlit_run_app(environment):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [
-        sys.executable,
-        "-m",
-        "streamlit",
-        "run",
-        "app",
-        f"--server.port={port}",
-        "--server.headless=true",
-    ]
-    server = subprocess.Popen(command, cwd=ROOT, env=os.environ | environment)
-    try:
-        while True:
-            assert server.poll() is None
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
-                    break
-            time.sleep(0.1)
-        yield server, f"http://127.0.0.1:{port}"
-    finally:
-        server.kill()
-        server.wait()
+@pytest.fixture
+def blank_page(browser):
+    """For a file of its own, which must raise no error and fetch nothing."""
+    problems = []
+    with browser.new_context(viewport={"width": 1280, "height": 1200}, offline=True) as context:
+        page = context.new_page()
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("request", lambda sent: sent.url.startswith("http") and problems.append(sent.url))
+        yield page
+    assert not problems
 
 
 @pytest.fixture

@@ -11,9 +11,11 @@ from playwright.sync_api import expect
 
 from kvlab import EngineConfig
 from kvlab_app.runs import EXAMPLE
+from kvlab_experiments.results.archive import pack
 from kvlab_experiments.results.folder import RunFolder
 from kvlab_experiments.run import Run
 from kvlab_experiments.settings import RunSettings
+from support.browser import press
 from support.hub import REPO, serve_model
 from support.oracle import save_random_checkpoint
 
@@ -53,10 +55,6 @@ def choose(page, label, option):
     page.get_by_role("option", name=option).first.click()
 
 
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
 def badge(page, state):
     return page.get_by_test_id("stMain").locator(".stMarkdownBadge", has_text=state)
 
@@ -72,13 +70,14 @@ def test_it_opens_on_a_recording_with_text_a_shared_prefix_and_an_eviction(dashb
     expect(page.locator(".story")).to_contain_text("evicted for request")
     shown = view.evaluate(READ_VIEW)
     assert_shows_the_log(shown, EXAMPLE)
-    assert "\u00d74" in shown["refs"] and "night librarian" in shown["cards"][0]
-    expect(page.locator(".js-plotly-plot")).to_have_count(3)
+    sharers = int(shown["refs"][0][1:])
+    assert sharers >= 4 and "night librarian" in shown["cards"][0]
+    expect(page.locator(".js-plotly-plot")).to_have_count(6)
     listening = {c.laddr.ip for c in psutil.Process(app.server.pid).net_connections() if c.status == "LISTEN"}
     assert listening == {"127.0.0.1"}
 
     page.locator(".pool .cell").first.click()
-    expect(page.locator(".block.selected")).to_have_count(6)  # the pool, four tables and a chain
+    expect(page.locator(".block.selected")).to_have_count(sharers + 2)  # its tables, the pool and a chain
     expect(page.locator(".detail")).to_contain_text(f"hash {dict(shown['hashes'])['0']}")
     press(page, "Back")
     expect(view).to_have_attribute("data-step", str(shown["step"] - 1))
@@ -141,16 +140,25 @@ def start_a_long_run(page, prompt):
     expect(page.get_by_text("1 of 2 requests")).to_be_visible()
 
 
-def test_a_reload_loses_nothing_cancel_works_and_a_prompt_stays_text(dashboard):
+def test_a_reload_loses_nothing_a_second_run_queues_and_a_prompt_stays_text(dashboard):
     app = dashboard()
     start_a_long_run(page := app.page, "<img src=x onerror=alert(1)><b>bold</b>")
     page.reload()
-    expect(page.get_by_role("button", name="Run", exact=True).first).to_be_disabled()
+    expect(page.locator(".view")).to_have_attribute("data-step", "4")
+    first = only_run(app)
+    choose(page, "Model", "tiny")
+    choose(page, "Workload", "random")
+    expect(page.get_by_text("Random tokens and lengths")).to_be_visible()
+    press(page, "Queue")
+    expect(page.get_by_text(f"Waiting for run {first.run_id}")).to_be_visible()
+    page.get_by_role("link", name=first.run_id).evaluate("link => { location = link.href }")
+    expect(page.get_by_text("1 of 2 requests")).to_be_visible()
     press(page, "Cancel")
     expect(badge(page, "cancelled")).to_be_visible()
     expect(page.locator(".card .text").first).to_have_text("<img src=x onerr")
     assert page.locator(".view img").count() == 0
-    assert list(pd.read_csv(app.results / "runs.csv").status) == ["cancelled"]
+    expect(page.get_by_text("Going on or queued")).to_have_count(0)
+    assert list(pd.read_csv(app.results / "runs.csv").status) == ["cancelled", "completed"]
 
 
 def test_a_run_does_not_outlive_the_server(dashboard):
@@ -209,7 +217,9 @@ def test_a_fork_a_copy_a_swap_and_a_window_can_be_seen(dashboard, tmp_path):
     assert page.locator(".host .cell.shared").count() and page.locator(".card[data-block^=h]").count()
 
 
-def test_a_miss_is_traced_to_its_eviction_and_the_address_bar_holds_the_place(dashboard, tmp_path):
+def test_a_miss_is_traced_to_its_eviction_and_the_address_bar_holds_the_place(
+    dashboard, blank_page, tmp_path
+):
     (file := tmp_path / "prompts.txt").write_text("the first prompt\na rival that is large\nthe first prompt")
     engine = EngineConfig(device="cpu", block_size=4, num_blocks=6, max_num_seqs=1)
     run = Run(RunSettings("tiny", str(file), max_tokens=3, engine=engine), tmp_path / "results", "miss")
@@ -233,11 +243,21 @@ def test_a_miss_is_traced_to_its_eviction_and_the_address_bar_holds_the_place(da
     expect(view).to_have_attribute("data-step", str(step + 1))
     page.keyboard.press("ArrowLeft")
     expect(view).to_have_attribute("data-step", str(step))
+    page.locator("[data-entry='1 0 1']").hover()
     page.locator(".token[data-select='token:1:6']").click()
     block = int(page.locator("[data-sequence='1'] .card").nth(1).get_attribute("data-block"))
     expect(page).to_have_url(re.compile(f"step={step}&select=token%3A1%3A6"))
     page.reload()
     expect(why).to_contain_text(f"its slot is {block} * 4 + 2 = {4 * block + 2}")
+
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Export HTML").click()
+    download.value.save_as(file := tmp_path / "exported.html")
+    blank_page.goto(file.as_uri())
+    expect(blank_page.locator(".view")).to_have_attribute("data-step", str(step))
+    expect(blank_page.locator(".why")).to_contain_text(f"its slot is {block} * 4 + 2")
+    press(blank_page, "Miss")
+    expect(blank_page.locator(".why")).to_contain_text(f"evicted at step {step} for request 1")
 
 
 def test_the_playground(dashboard):
@@ -281,3 +301,40 @@ def test_the_playground(dashboard):
     press(page, "Finish")
     expect(badge(page, "completed")).to_be_visible()
     assert list(pd.read_csv(only_run(app).requests_file).status) == ["aborted", "completed", "completed"]
+
+
+def test_an_uploaded_archive_and_two_runs_side_by_side(dashboard, tmp_path):
+    (file := tmp_path / "prompts.txt").write_text("the first prompt\na rival that is large\nthe first prompt")
+    for name, blocks, home in ("small", 6, "results"), ("large", 60, "elsewhere"):
+        engine = EngineConfig(device="cpu", block_size=4, num_blocks=blocks, max_num_seqs=1)
+        (
+            run := Run(RunSettings("tiny", str(file), max_tokens=3, engine=engine), tmp_path / home, name)
+        ).execute()
+    with (archive := tmp_path / "run.zip").open("wb") as target:
+        pack(run.folder, target)
+    app = dashboard("/runs")
+    (page := app.page).locator("input[type=file]").set_input_files(archive)
+    expect(page.get_by_text("60 blocks of 4 tokens")).to_be_visible()
+
+    page.get_by_role("link", name="Side by side").click()
+    expect(page.get_by_text(re.compile("Request 2 is the first to differ.*0 against 12"))).to_be_visible()
+    press(page, "First difference")
+    expect(page.locator(".view")).to_have_count(2)
+    expect(page.locator(".label")).to_have_text(["num_blocks 6", "num_blocks 60"])
+    expect(page.locator(".why")).to_contain_text(["the next block was evicted", "12 of its 16 prompt tokens"])
+
+
+def test_a_long_run_is_fetched_a_stretch_at_a_time(dashboard, tmp_path):
+    prompts = [{"prompt": [32 + i] * 40, "max_tokens": 300} for i in range(48)]
+    (file := tmp_path / "long.jsonl").write_text("\n".join(map(json.dumps, prompts)))
+    engine = EngineConfig(device="cpu", num_blocks=120, max_num_seqs=4)
+    (run := Run(RunSettings("tiny", str(file), engine=engine), tmp_path / "results", "long")).execute()
+    page = dashboard("/?run=long&step=3500").page
+    view = page.locator(".view")
+    for step in 3500, 100, 2000:
+        page.get_by_role("slider", name="Step").fill(str(step))
+        expect(view).to_have_attribute("data-step", str(step))
+        expect(page.locator(".chains .body .muted")).to_have_count(0)  # it has caught up
+        assert_shows_the_log(view.evaluate(READ_VIEW), run.folder)
+    page.locator(".pool .cell").first.click()
+    expect(page.locator(".why p").last).to_have_text("step 1Request 0 takes block 0.")

@@ -91,7 +91,12 @@ def test_with_no_flags_chat_shares_and_memory_pressure_evicts_and_preempts(tmp_p
 def test_forking_workloads_fork_and_copy(tmp_path, workload):
     row, folder = record(tmp_path, workload)
     (log := EventReader(folder.events_file)).refresh()
-    causes = [e.cause for events in log.timeline.steps for e in events if isinstance(e, BlockHeld)]
+    causes = [
+        e.cause
+        for s in range(log.timeline.last_step + 1)
+        for e in log.timeline.events_at(s)
+        if isinstance(e, BlockHeld)
+    ]
     assert "fork" in causes and causes.count("copy") == row["copied_blocks"] > 0
     assert set(tables(folder)[0].num_outputs) == {4}
 
@@ -150,7 +155,7 @@ def test_the_commands_file_aborts_a_request_and_cancels_the_run(tmp_path):
     assert (row["status"], row["aborted"], run.folder.status().state) == ("cancelled", 3, "cancelled")
     assert tables(run.folder)[0].set_index("request_id").output_tokens.to_dict() == {0: 5, 1: 2, 2: 5}
     (log := EventReader(run.folder.events_file)).refresh()
-    assert not log.timeline.state_at(len(log.times) - 1).device.ref_counts
+    assert not log.timeline.state_at(log.timeline.last_step).device.ref_counts
 
 
 @pytest.mark.parametrize(("number", "state"), [(signal.SIGINT, "cancelled"), (signal.SIGKILL, "failed")])
@@ -174,12 +179,12 @@ def test_a_log_is_read_up_to_a_half_written_or_damaged_line(tmp_path):
     lines = folder.events_file.read_bytes().splitlines(keepends=True)
     folder.events_file.write_bytes(b"".join(lines[:4]) + lines[4][:20])
     (log := EventReader(folder.events_file)).refresh()
-    assert (len(log.times), log.problem) == (3, None)
+    assert (log.timeline.last_step, log.problem) == (2, None)
     folder.events_file.write_bytes(
         b"".join(lines[:5]) + b'{"time_s": 1, "events": [{"event": "Unheard"}]}\n' + lines[5]
     )
     log.refresh()
-    assert len(log.times) == 4 and "line 6" in log.problem
+    assert log.timeline.last_step == 3 and "line 6" in log.problem
     folder.events_file.write_bytes(b'{"format_version": 99}\n')
     (log := EventReader(folder.events_file)).refresh()
     assert "format version 99" in log.problem

@@ -4,9 +4,9 @@ import random
 
 from kvlab import BlockManager, SamplingParams
 from kvlab.blocks import check_invariants
-from kvlab.replay import Timeline
 from kvlab.scheduling.request import Request, Token
 from kvlab.scheduling.scheduler import Scheduler
+from kvlab.timeline import Timeline
 
 VOCAB = 4  # so few tokens that sequences often fill equal blocks
 
@@ -58,7 +58,7 @@ class Memory:
             self.check_visible(seq, seq.num_computed_tokens, seq.num_computed_tokens)
         self.timeline.append(manager.events.copy())
         manager.events.clear()
-        state = self.timeline.state_at(len(self.timeline.steps) - 1)
+        state = self.timeline.state_at(self.timeline.last_step)
         assert state.device.free_queue() == manager.pool.free_queue()
         for tier, pool in (state.device, manager.pool), (state.host, manager.host.pool):
             assert tier.ref_counts == {block.id: block.ref_count for block in pool.blocks if block.ref_count}

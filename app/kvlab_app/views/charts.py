@@ -1,13 +1,16 @@
-"""Throughput, latency and memory over a run's time."""
+"""A run's figures. All but the memory bar share one clock: seconds since the run began."""
+
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-# The colours of the block view. They differ in lightness too, for those who cannot tell hues apart.
-BLUE, ORANGE, GREEN, GREY = "#3d8be0", "#e8890c", "#2fa37c", "#9aa3ad"
-MOST_POINTS = 400
+# The colours of the viewer. Lines and areas differ in dash or pattern too.
+BLUE, ORANGE, GREEN, GREY, RED = "#3d8be0", "#e8890c", "#2fa37c", "#9aa3ad", "#d6336c"
+MOST_POINTS, MOST_REQUESTS = 400, 24
 MIN_BIN_S, MOST_BINS = 0.25, 60
+Table = TypeVar("Table", pd.DataFrame, pd.Series)
 
 
 def throughput(steps: pd.DataFrame) -> go.Figure:
@@ -15,72 +18,154 @@ def throughput(steps: pd.DataFrame) -> go.Figure:
     end = float(steps["time_s"].max())
     edges = np.linspace(0, end, int(np.clip(end / MIN_BIN_S, 4, MOST_BINS)) + 1)
     ends = steps["time_s"].to_numpy(float)
-    times = np.maximum.accumulate(
-        np.column_stack([ends - steps["duration_ms"].to_numpy(float) / 1000, ends]).ravel()
-    )
-    figure = _figure("Throughput", "tokens/s")
+    starts = ends - steps["duration_ms"].to_numpy(float) / 1000
+    times = np.maximum.accumulate(np.column_stack([starts, ends]).ravel())
+    lines = []
     for name, colour, dash in ("decode", BLUE, "solid"), ("prefill", ORANGE, "dot"):
         tokens = steps[f"{name}_tokens"].to_numpy(float)
         so_far = np.column_stack([tokens.cumsum() - tokens, tokens.cumsum()]).ravel()
         rates = np.diff(np.interp(edges, times, so_far)) / np.diff(edges)
-        figure.add_scatter(
-            x=(edges[1:] + edges[:-1]) / 2,
-            y=rates,
-            name=name,
-            mode="lines",
-            line={"color": colour, "dash": dash},
-        )
-    return figure
+        lines.append(_line(name, (edges[1:] + edges[:-1]) / 2, rates, colour, dash))
+    return _figure(lines, ticksuffix="/s")
 
 
-def latency(steps: pd.DataFrame, requests: pd.DataFrame) -> go.Figure:
-    figure = _figure("Latency", "ms")
-    decoding = _thin(steps[steps["decode_tokens"] > 0])
-    marker = {"color": BLUE, "size": 3}
-    figure.add_scatter(
-        x=decoding["time_s"], y=decoding["duration_ms"], name="decode step", mode="markers", marker=marker
+def latency(requests: pd.DataFrame) -> go.Figure:
+    """Percentiles over all the requests that had reached that point by each time."""
+    lines = []
+    for name, column, since, colour in (
+        ("first", "ttft_ms", "ttft_ms", ORANGE),
+        ("later", "tpot_ms", "e2el_ms", BLUE),
+    ):
+        known = _in_order_of(requests.dropna(subset=column), since)
+        for label, share, dash in ("p50", 0.5, "solid"), ("p99", 0.99, "dot"):
+            values = known[column].expanding().quantile(share)
+            lines.append(_line(f"{name} {label}", _thin(known["when"]), _thin(values), colour, dash, name))
+    return _figure(
+        lines, type="log", dtick="D2", minorloglabels="complete", rangemode="normal", ticksuffix=" ms"
     )
-    served = _thin(requests.dropna(subset="ttft_ms"))
-    marker = {"color": ORANGE, "size": 8, "symbol": "diamond"}
-    when = served["arrival_s"] + served["ttft_ms"] / 1000
-    figure.add_scatter(x=when, y=served["ttft_ms"], name="first token", mode="markers", marker=marker)
-    return figure.update_yaxes(type="log", dtick="D2", minorloglabels="complete", rangemode="normal")
 
 
-def memory(steps: pd.DataFrame) -> go.Figure:
-    steps, figure = _thin(steps), _figure("Memory", "blocks")
+def pool_states(steps: pd.DataFrame) -> go.Figure:
+    steps = _thin(steps)
     layers = {
-        "shared": (steps["shared_blocks"], ORANGE),
-        "in use": (steps["used_blocks"] - steps["shared_blocks"], BLUE),
-        "cached": (steps["cached_blocks"], GREEN),
-        "empty": (steps["empty_blocks"], GREY),
+        "shared": (steps["shared_blocks"], ORANGE, "x"),
+        "in use": (steps["used_blocks"] - steps["shared_blocks"], BLUE, ""),
+        "cached": (steps["cached_blocks"], GREEN, "/"),
+        "empty": (steps["empty_blocks"], GREY, "."),
     }
     mostly_empty = steps["empty_blocks"].min() > 4 * (steps["used_blocks"] + steps["cached_blocks"]).max()
-    for name, (blocks, colour) in layers.items():
-        shown = "legendonly" if name == "empty" and mostly_empty else True
-        line = {"color": colour, "width": 1, "shape": "hv"}
-        figure.add_scatter(
-            x=steps["time_s"], y=blocks, name=name, stackgroup="pool", line=line, visible=shown
+    areas = [
+        go.Scatter(
+            x=steps["time_s"],
+            y=blocks,
+            name=name,
+            stackgroup="pool",
+            line={"color": colour, "width": 1, "shape": "hv"},
+            fillpattern={"shape": pattern, "fgcolor": colour},
+            visible="legendonly" if name == "empty" and mostly_empty else True,
+        )
+        for name, (blocks, colour, pattern) in layers.items()
+    ]
+    return _figure(areas)
+
+
+def hit_rate(requests: pd.DataFrame) -> go.Figure:
+    known = _in_order_of(requests.dropna(subset="ttft_ms"), "ttft_ms")
+    so_far = known["cached_tokens"].cumsum() / known["input_tokens"].cumsum()
+    each = go.Scatter(
+        x=_thin(known["when"]),
+        y=_thin(known["cached_tokens"] / known["input_tokens"]),
+        name="each request",
+        mode="markers",
+        marker={"color": GREY, "size": 6},
+    )
+    total = _line("so far", _thin(known["when"]), _thin(so_far), GREEN, "solid")
+    return _figure([each, total], tickformat=".0%", range=[-0.04, 1.04])
+
+
+def request_timeline(requests: pd.DataFrame, time_s: float) -> go.Figure:
+    """The requests that arrived nearest to `time_s`."""
+    served = requests.dropna(subset="ttft_ms").sort_values("arrival_s", kind="stable")
+    first = int((served["arrival_s"] <= time_s).sum()) - MOST_REQUESTS // 2
+    shown = served.iloc[max(0, min(first, len(served) - MOST_REQUESTS)) :][:MOST_REQUESTS]
+    arrival, ttft, e2el = shown["arrival_s"], shown["ttft_ms"] / 1000, shown["e2el_ms"] / 1000
+    rows = [*range(len(shown))]
+    phases = (
+        ("to the first token", arrival, ttft, ORANGE, "/"),
+        ("decoding", arrival + ttft, e2el - ttft, BLUE, ""),
+    )
+    bars = [
+        go.Bar(y=rows, x=length, base=start, name=name, orientation="h", marker=_fill(colour, pattern))
+        for name, start, length, colour, pattern in phases
+    ]
+    names = shown["request_id"].str.replace(r"[^\w#-]", "", regex=True)  # Plotly reads labels as HTML
+    every = 1 + len(rows) // 10
+    figure = _figure(
+        bars, autorange="reversed", tickvals=rows[::every], ticktext=names[::every], showgrid=False
+    )
+    return figure.update_layout(barmode="overlay")
+
+
+def memory_bar(step: pd.Series, weight_bytes: int, bytes_per_block: int, block_size: int) -> go.Figure:
+    wasted = step["wasted_slots"] / block_size
+    parts = {
+        "weights": (weight_bytes, "#7a6fbe", "-"),
+        "live": ((step["used_blocks"] - wasted) * bytes_per_block, BLUE, ""),
+        "wasted": (wasted * bytes_per_block, RED, "x"),
+        "cached": (step["cached_blocks"] * bytes_per_block, GREEN, "/"),
+        "empty": (step["empty_blocks"] * bytes_per_block, GREY, "."),
+    }
+    total = sum(size for size, *_ in parts.values())
+    unit, scale = next(
+        (u, s) for u, s in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10), ("B", 1)) if total >= s
+    )
+    bars = [
+        go.Bar(
+            y=[""], x=[size / scale], name=f"{name} {size / scale:,.1f}", orientation="h", marker=_fill(*look)
+        )
+        for name, (size, *look) in parts.items()
+    ]
+    return _figure(bars).update_layout(barmode="stack", xaxis_ticksuffix=f" {unit}")
+
+
+def on_clock(figure: go.Figure, end_s: float, time_s: float | None) -> go.Figure:
+    figure.update_xaxes(range=[0, 1.02 * end_s])
+    if time_s is not None:
+        figure.add_shape(
+            type="line", x0=time_s, x1=time_s, y0=0, y1=1, yref="paper", line={"color": RED, "width": 1}
         )
     return figure
 
 
-def mark_time(figure: go.Figure, time_s: float) -> go.Figure:
-    return figure.add_shape(type="line", x0=time_s, x1=time_s, y0=0, y1=1, yref="paper", line={"color": GREY})
+def _in_order_of(requests: pd.DataFrame, delay_ms: str) -> pd.DataFrame:
+    return requests.assign(when=requests["arrival_s"] + requests[delay_ms] / 1000).sort_values("when")
 
 
-def _thin(table: pd.DataFrame) -> pd.DataFrame:
+def _thin(table: Table) -> Table:
     return table.iloc[:: 1 + len(table) // MOST_POINTS]
 
 
-def _figure(title: str, unit: str) -> go.Figure:
-    layout = {
-        "title": {"text": f"{title}, {unit}", "font": {"size": 14}},
-        "height": 270,
-        "margin": {"l": 0, "r": 10, "t": 35, "b": 0},
-        "legend": {"orientation": "h", "y": -0.22, "traceorder": "normal", "font": {"size": 11}},
-        "xaxis": {"ticksuffix": " s", "rangemode": "tozero"},
-        "yaxis": {"rangemode": "tozero"},
-        "uirevision": title,
+def _fill(colour: str, pattern: str) -> dict:
+    return {
+        "color": colour,
+        "pattern": {"shape": pattern, "fillmode": "overlay", "fgcolor": "white", "size": 6},
     }
-    return go.Figure(layout=layout)
+
+
+def _line(name: str, x: Any, y: Any, colour: str, dash: str, marked: str = "") -> go.Scatter:
+    marker = {"size": 5, "symbol": "diamond" if marked == "first" else "circle"}
+    mode = "lines+markers" if marked and len(x) < 50 else "lines"
+    return go.Scatter(x=x, y=y, name=name, mode=mode, marker=marker, line={"color": colour, "dash": dash})
+
+
+def _figure(traces: list, **yaxis: Any) -> go.Figure:
+    layout = {
+        "height": 230,
+        "margin": {"l": 0, "r": 10, "t": 10, "b": 0},
+        "showlegend": True,
+        "legend": {"orientation": "h", "y": -0.22, "traceorder": "normal", "font": {"size": 11}},
+        "xaxis": {"ticksuffix": " s"},
+        "yaxis": {"rangemode": "tozero", **yaxis},
+        "uirevision": True,
+    }
+    return go.Figure(traces, layout)

@@ -55,8 +55,8 @@ def run_form(busy: bool) -> None:
         }
         values |= {name: _option_widget(option) for name, option in options.items()}
 
-    why = "One run at a time, since two would slow each other." if busy else None
-    if button.button("Run", type="primary", width="stretch", disabled=busy, help=why):
+    why = "It starts when the runs before it have ended, since two would slow each other." if busy else None
+    if button.button("Queue" if busy else "Run", key="run", type="primary", width="stretch", help=why):
         try:
             EngineConfig(**values)
             if workload == OWN and not prompts:

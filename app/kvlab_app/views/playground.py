@@ -1,19 +1,17 @@
 """Controls for a live engine that waits for prompts. They only write to the run's commands file."""
 
 import streamlit as st
-from streamlit.delta_generator import DeltaGenerator
 
-from kvlab_app.runs import RunData
 from kvlab_app.views.clicks import once
 from kvlab_app.views.text import plain
 from kvlab_experiments.results.folder import Status
+from kvlab_experiments.results.reader import RunReader
 
 FIRST_PROMPT = "The lighthouse keeper counts the ships that pass each night. Why might she do that?"
 
 
-def playground(data: RunData, status: Status) -> DeltaGenerator:
-    """Returns its row of buttons."""
-    send, session = data.folder.send, st.session_state
+def playground(run: RunReader, status: Status) -> None:
+    send, session = run.folder.send, st.session_state
 
     def add() -> None:
         samples = session["samples"]
@@ -30,15 +28,15 @@ def playground(data: RunData, status: Status) -> DeltaGenerator:
         st.number_input("Tokens", 1, 512, 32, key="answer length", width=90, help="The longest answer.")
         st.form_submit_button("Send", type="primary", **once("send", add))
 
-    state = data.state_at(data.last_step)
+    with run.lock:
+        state = run.log.timeline.state_at(run.last_step) if run.has_events else None
     requests = dict.fromkeys(name.partition("#")[0] for name in state.sequences) if state else {}
-    with (buttons := st.container(horizontal=True, gap="xsmall")):
+    with st.container(horizontal=True, gap="xsmall"):
         label, command = ("Resume engine", "resume") if status.paused else ("Pause engine", "pause")
         st.button(label, on_click=send, args=(command,), width=130)
         st.button("One step", disabled=not status.paused, **once("step", send, "step"))
         st.button("Finish", on_click=send, args=("finish",), help="Stop the engine, and keep the recording.")
         for name in list(requests)[:6]:
             st.button(f"Abort {plain(name)}", on_click=send, args=("abort",), kwargs={"request_id": name})
-    if not data.requests.empty and (latest := data.requests.iloc[-1])["status"] == "failed":
+    if not run.requests.empty and (latest := run.requests.iloc[-1])["status"] == "failed":
         st.warning(plain(latest["error"]))
-    return buttons

@@ -20,6 +20,7 @@ class Builder:
     dtype: torch.dtype
     max_rows: int
     max_model_len: int
+    weight_bytes: int = 0  # of the matrices and tables packed so far
     _buffers: dict[tuple[str, int], Tensor] = field(default_factory=dict)
     _ropes: dict[Rope, Tensor] = field(default_factory=dict)
 
@@ -50,7 +51,17 @@ class Builder:
         """The named layers side by side, as one product."""
         weight = torch.cat([self.matrix(name, size, inputs) for name, size in outputs.items()])
         biases = [bias for name, size in outputs.items() if (bias := self.bias(name, size)) is not None]
-        return self.ops.pack_linear(weight, torch.cat(biases) if biases else None)
+        return self.pack(weight, torch.cat(biases) if biases else None)
+
+    def pack(self, weight: Tensor, bias: Tensor | None) -> Linear:
+        packed = self.ops.pack_linear(weight, bias)
+        self.weight_bytes += packed.weight.nbytes
+        return packed
+
+    def embedding(self, name: str, entries: int) -> Tensor:
+        table = self.ops.pack_embedding(self.checkpoint.get(name, entries, self.config.hidden_size))
+        self.weight_bytes += table.nbytes
+        return table
 
     def norm(self, name: str, size: int, eps: float | None = None) -> Norm:
         weight, kind = self.checkpoint.get(f"{name}.weight", size).float(), self.config.model_type

@@ -70,14 +70,12 @@ class Decoder:
             build.buffer(name, hidden) for name in ("stream", "update", "normed")
         )
         if indices.start == 0:
-            self.tokens = self.ops.pack_embedding(get(table, config.vocab_size, hidden))
+            self.tokens = build.embedding(table, config.vocab_size)
             self.token_scale = hidden**0.5 if config.model_type == "gemma3_text" else 1.0
-            self.positions = (
-                self.ops.pack_embedding(get("wpe.weight", config.max_model_len, hidden)) if gpt2 else None
-            )
+            self.positions = build.embedding("wpe.weight", config.max_model_len) if gpt2 else None
         if indices.stop == len(config.layers):
             self.norm = build.norm("ln_f" if gpt2 else "norm", hidden)
-            self.head = self.ops.pack_linear(
+            self.head = build.pack(
                 get(table if config.tied else "lm_head.weight", config.vocab_size, hidden), None
             )
             self.last = build.buffer("last", hidden, max_logit_rows)
@@ -86,6 +84,7 @@ class Decoder:
         for index in indices:
             on_layer(index)
             self.layers.append(Layer(build, index))
+        self.weight_bytes = build.weight_bytes
 
     def embed(self, batch: Batch) -> None:
         rows = len(batch.token_ids)

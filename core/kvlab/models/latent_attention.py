@@ -33,7 +33,7 @@ class LatentAttention(Attention):
 
         name, order = f"{prefix}.kv_a_proj_with_mqa", torch.cat([rank + rotary, torch.arange(rank)])
         bias = build.bias(name, len(order))
-        self.k_proj = self.ops.pack_linear(
+        self.k_proj = build.pack(
             build.matrix(name, len(order), hidden)[order], None if bias is None else bias[order]
         )
         self.k_norm = build.norm(f"{prefix}.kv_a_layernorm", rank, LATENT_EPS)
@@ -46,14 +46,12 @@ class LatentAttention(Attention):
         q_name, q_inputs = ("q_b_proj", mla.q_lora_rank) if mla.q_lora_rank else ("q_proj", hidden)
         w_q, w_q_rotary = by_head(q_name, [mla.qk_nope_head_dim, self.rope_dim], q_inputs)
         absorbed_q = torch.cat([w_q_rotary[:, rotary], w_k.mT @ w_q], dim=1)
-        self.q_proj = self.ops.pack_linear(absorbed_q.flatten(0, 1).float(), None)
+        self.q_proj = build.pack(absorbed_q.flatten(0, 1).float(), None)
         w_o = (
             build.matrix(f"{prefix}.o_proj", hidden, heads * mla.v_head_dim).double().view(hidden, heads, -1)
         )
         absorbed_o = torch.einsum("ohv,hvc->ohc", w_o, w_v)
-        self.out_proj = self.ops.pack_linear(
-            absorbed_o.flatten(1).float(), build.bias(f"{prefix}.o_proj", hidden)
-        )
+        self.out_proj = build.pack(absorbed_o.flatten(1).float(), build.bias(f"{prefix}.o_proj", hidden))
 
         self.q_down = None
         if q_rank := mla.q_lora_rank:

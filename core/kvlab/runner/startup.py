@@ -27,6 +27,7 @@ class Setup:
     device_name: str
     graphs: str  # cuda, replay or off
     bytes_per_block: int
+    weight_bytes: int
     notices: tuple[str, ...]  # choices that the user might not expect
     load_s: float
     compile_s: float
@@ -65,6 +66,7 @@ class Startup:
             device_name=" + ".join(dict.fromkeys(where.device.name for where in places)),
             graphs=places[0].device.graphs if runner.graphs else "off",
             bytes_per_block=sum(where.spec.bytes_per_block for where in places),
+            weight_bytes=sum(decoder.weight_bytes for decoder in decoders),
             notices=tuple(dict.fromkeys(self._notices)),
             load_s=loaded - began,
             compile_s=compiled - loaded,

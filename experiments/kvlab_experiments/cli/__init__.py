@@ -7,6 +7,7 @@ import typer
 
 from kvlab import KvlabError
 from kvlab_experiments.cli.dashboard import dashboard
+from kvlab_experiments.cli.export import export
 from kvlab_experiments.cli.perplexity import perplexity
 from kvlab_experiments.cli.play import play
 from kvlab_experiments.cli.run import run
@@ -21,7 +22,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(dashboard)
-for command in (run, play, size, perplexity):
+for command in (run, play, export, size, perplexity):
     app.command()(command)
 
 

@@ -37,6 +37,7 @@ def run(
         float | None, Option(help="Goodput's limit on the time for each later token.")
     ] = None,
     run_id: Annotated[str | None, Option(help="The run folder's name.  [default: from the time]")] = None,
+    queue: Annotated[bool, Option(help="Wait for the earlier runs in the results folder to end.")] = False,
     parent_pid: Annotated[int | None, Option(hidden=True)] = None,
     **options: Any,
 ) -> None:
@@ -54,7 +55,7 @@ def run(
     try:
         with Display() as display:
             recording = Run(settings, out.expanduser(), run_id, display.progress, display.note, should_stop)
-            row = recording.execute()
+            row = recording.execute(queue)
     except OSError as error:
         raise KvlabError(f"The run's files cannot be read or written: {error}") from error
     display.summary(row, recording.recorder.requests, recording.folder.path)

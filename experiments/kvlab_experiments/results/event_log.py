@@ -1,13 +1,25 @@
 """events.jsonl: a header line, and then a line for each step, from step 0, which creates the pool."""
 
 import json
+import os
+import sqlite3
+from array import array
 from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import lru_cache
 from pathlib import Path
+
+import xxhash
 
 from kvlab import KvlabError
 from kvlab.events import Appended, Arrived, Event, from_json, to_json
-from kvlab.replay import Timeline
+from kvlab.timeline import Timeline
 from kvlab_experiments.results.folder import FORMAT_VERSION, LineFollower, check_version
+
+INDEX_FILE, INDEX_VERSION = "index.sqlite", 1
+WORTH_AN_INDEX = 2**21  # bytes of log
+STEPS_KEPT = 256
+_BAD_RECORD = ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError
 
 
 class EventWriter:
@@ -40,30 +52,83 @@ class EventWriter:
 
 
 class EventReader:
-    """Follows a log. A damaged line ends it there, and what came before stays readable."""
+    """Follows a log. A damaged line ends it there, and what came before stays readable.
+
+    The log stays on disk. Its index is built as it is read, unless `save_index` has left one beside it.
+    """
 
     def __init__(self, path: Path) -> None:
-        self.timeline = Timeline()
-        self.times: list[float] = []
         self.pieces: dict[int, str] = {}
         self.problem: str | None = None
-        self._path, self._follower, self._line = path, LineFollower(path), 0
+        self._path, self._index_file = path, path.with_name(INDEX_FILE)
+        self._follower, self._line = LineFollower(path), 0
+        self._offsets = array("q")  # of each step's line
+        self._read_step = lru_cache(STEPS_KEPT)(self._read_from_disk)
+        saved = self._open_saved()
+        self.timeline, self._saved = saved or Timeline(self._read_step), saved is not None
 
     def refresh(self) -> None:
-        for line in [] if self.problem else self._follower.new_lines():
+        if self.problem or self._saved:
+            return
+        for offset, line in self._follower.new_lines():
             self._line += 1
             try:
                 if line.strip():
-                    self._read(json.loads(line))
-            except (KvlabError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+                    self._index(json.loads(line), offset)
+            except (KvlabError, sqlite3.Error, *_BAD_RECORD) as error:
                 self.problem = f"{self._path.name} is readable only up to line {self._line}: {error}"
                 return
 
-    def _read(self, record: dict) -> None:
+    def save_index(self) -> None:
+        """For a log that has ended. The index is only a shortcut, so a failure to write it is no loss."""
+        if self._saved or self._follower.offset < WORTH_AN_INDEX:
+            return
+        draft, self._saved = self._index_file.with_name(f".{INDEX_FILE}.{os.getpid()}"), True
+        about = self._fingerprint(), self._offsets.tobytes(), json.dumps([self.pieces, self.problem])
+        try:
+            self.timeline.index.commit()
+            with closing(sqlite3.connect(draft)) as copy:
+                self.timeline.index.backup(copy)
+                copy.execute("create table log as select ? as fingerprint, ? as offsets, ? as rest", about)
+                copy.commit()
+            draft.replace(self._index_file)
+        except (OSError, sqlite3.Error):
+            with suppress(OSError):
+                draft.unlink()
+
+    def _open_saved(self) -> Timeline | None:
+        try:
+            uri = f"{self._index_file.resolve().as_uri()}?mode=ro"
+            index = sqlite3.connect(uri, uri=True, check_same_thread=False)
+            fingerprint, offsets, rest = index.execute("select * from log").fetchone()
+            if fingerprint != self._fingerprint():
+                index.close()
+                return None
+            timeline, (pieces, problem) = Timeline(self._read_step, index), json.loads(rest)
+        except (OSError, sqlite3.Error, *_BAD_RECORD):
+            return None
+        self._offsets.frombytes(offsets)
+        self.pieces, self.problem = {int(token): text for token, text in pieces.items()}, problem
+        return timeline
+
+    def _fingerprint(self) -> str:
+        with self._path.open("rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - 2**16))
+            return f"{INDEX_VERSION} {size} {xxhash.xxh3_64_hexdigest(file.read())}"
+
+    def _index(self, record: dict, offset: int) -> None:
         if self._line == 1:
             check_version(record, self._path)
             return
-        time_s = float(record["time_s"])
         self.pieces.update({int(token): str(text) for token, text in record.get("pieces", {}).items()})
         self.timeline.append([from_json(event) for event in record["events"]])
-        self.times.append(time_s)
+        self._offsets.append(offset)
+
+    def _read_from_disk(self, step: int) -> list[Event]:
+        try:
+            with self._path.open("rb") as file:
+                file.seek(self._offsets[step])
+                return [from_json(event) for event in json.loads(file.readline())["events"]]
+        except (OSError, *_BAD_RECORD) as error:
+            raise KvlabError(f"Step {step} of {self._path} can no longer be read: {error}") from error

@@ -5,6 +5,8 @@ import os
 import re
 import secrets
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import datetime
 from pathlib import Path
@@ -17,12 +19,12 @@ from kvlab.models.files import read_json
 from kvlab.progress import Progress
 
 FORMAT_VERSION = 1
-LIVE_STATES = ("starting", "running")
+LIVE_STATES = ("queued", "starting", "running")
 
 
 @dataclass(frozen=True)
 class Status:
-    state: str  # starting, running, completed, cancelled or failed
+    state: str  # queued, starting, running, completed, cancelled or failed
     message: str = ""  # why it failed
     progress: Progress | None = None
     paused: bool = False
@@ -67,6 +69,16 @@ class RunFolder:
         files = sorted(results.glob("*/status.json"), key=lambda file: file.stat().st_mtime, reverse=True)
         return [cls(file.parent) for file in files]
 
+    @classmethod
+    def live_in(cls, results: Path) -> list["RunFolder"]:
+        """The runs that go on or wait, in the order in which their processes started."""
+        turns = []
+        for folder in cls.all_in(results):
+            with suppress(KvlabError):  # a folder that cannot be read holds nobody up
+                if not folder.summary_file.exists() and (status := folder.status()).live:
+                    turns.append((status.pid_created, status.pid, folder.run_id))
+        return [cls(results / run_id) for *_, run_id in sorted(turns)]
+
     def write_settings(self, settings: dict[str, Any]) -> None:
         _write_json(self.settings_file, settings)
 
@@ -109,17 +121,15 @@ class LineFollower:
     """Reads a file that another process appends to. A line that is still being written waits its turn."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._offset = path, 0
+        self._path, self.offset = path, 0
 
-    def new_lines(self) -> list[bytes]:
-        try:
-            with self._path.open("rb") as file:
-                file.seek(self._offset)
-                *lines, _unfinished = file.read().split(b"\n")
-        except FileNotFoundError:
-            return []
-        self._offset += sum(len(line) + 1 for line in lines)
-        return lines
+    def new_lines(self) -> Iterator[tuple[int, bytes]]:
+        """Each with its offset in the file."""
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            file.seek(self.offset)
+            while (line := file.readline()).endswith(b"\n"):
+                self.offset += len(line)
+                yield self.offset - len(line), line
 
 
 def check_version(record: dict[str, Any], path: Path) -> None:

@@ -1,0 +1,37 @@
+// The glossary. A term shows its meaning when it is pointed at, and the Terms button lists them all.
+
+const TERMS = {
+  Pool: "All the blocks of the KV cache on the device. A block has room for the keys and values of a fixed number of tokens.",
+  "Host tier": "Blocks in the computer's main memory, for swapped-out requests and evicted prefixes.",
+  "Block tables": "For each request, which physical block holds each of its logical blocks.",
+  "Hash chains": "Cached blocks by hash. A hash covers all tokens before it too, so chains branch where prompts part.",
+  "Free queue": "The blocks that no table names. Empty ones are taken first, and then cached ones are evicted.",
+  Batch: "The tokens of one forward pass, a row each. A graph has a fixed number of rows, its bucket, so the rest are padding.",
+  "ref count": "How many block tables name a block. It is written ×2.",
+  shared: "In more than one block table.",
+  "in use": "In one block table.",
+  cached: "In no table, but still found by its hash until it is evicted.",
+  empty: "Holds nothing that can be found again.",
+  Eviction: "A cached block is given up, because its room is needed.",
+  Preemption: "A running request loses its blocks to another. It is recomputed or swapped back in later.",
+  Copy: "Copy on write: a request that must write to a shared, partly filled block gets a copy of its own.",
+  Miss: "A prompt's hit in the cache ends at a whole block that was evicted, is new, or has another salt.",
+  running: "Has its blocks, and is being computed.",
+  waiting: "Has arrived, and waits for blocks or for room in the batch.",
+  preempted: "Gave up its blocks, and will compute its tokens again.",
+  swapped: "Its blocks are on the host tier.",
+  "no KV yet": "A token gets its keys and values in the step after the one that sampled it.",
+  position: "A token's place in its request, from 0.",
+  slot: "Where a token's keys and values go: block × block size + offset. A padding row has -1.",
+  group: "Layers that share a block table. Window layers keep only the blocks that they can still see.",
+  "output tokens/s": "Tokens sampled in the last second, by all requests.",
+  "blocks saved by sharing": "How many more blocks would be in use if every request had its own.",
+  "slots wasted": "The unfilled slots of each request's last block.",
+};
+
+function term(name, className = "") {
+  if (!Object.hasOwn(TERMS, name)) return name;
+  return Object.assign(el("span", `term ${className}`, name), { title: TERMS[name] });
+}
+
+const glossary = () => el("dl", "glossary", Object.entries(TERMS).map(([name, text]) => el("div", "", el("dt", "", name), el("dd", "", text))));

@@ -1,0 +1,126 @@
+"""The viewer's script, in exported files, against the engine itself."""
+
+import json
+import random
+from xml.etree import ElementTree
+
+import pytest
+from playwright.sync_api import expect
+
+from kvlab import Engine
+from kvlab.timeline import Timeline
+from kvlab_experiments.viewer import Page, show
+from kvlab_experiments.viewer.page import assets
+from kvlab_experiments.viewer.recording import Recording
+from kvlab_experiments.viewer.reel import cut_reel
+from support import greedy, random_tokens, run_kvlab
+from support.browser import press
+
+READ_TAPE = """([reel, steps]) => {
+  const tape = new Tape(reel);
+  return steps.map((step) => {
+    const { state, batch } = tape.at(step);
+    const live = [...state.sequences].filter(([, seq]) => seq.tables.size);
+    const entries = (seq) => [...seq.tables.values()].map((e) => `${e.group} ${e.index} ${e.name}`).sort();
+    return {
+      refs: [state.device, state.host].map((tier) => Object.fromEntries(tier.refs)),
+      cached: [state.device, state.host].map((tier) => [...tier.cached.keys()].sort((a, b) => a - b)),
+      queue: [...freeQueue(state)],
+      sequences: Object.fromEntries(live.map(([id, s]) => [id, [s.tokens.join(), s.num_computed_tokens, entries(s)]])),
+      batch: batch.rows.map((row) => [row.token, row.position, row.slots]),
+    };
+  });
+}"""
+
+
+def as_the_engine_has_it(engine, stats):
+    manager, pools = engine.manager, (engine.manager.pool, engine.manager.host.pool)
+    real = engine.runner.stages[0].inputs.batch(stats.prefill_tokens + stats.decode_tokens, 1)
+    rows = zip(real.token_ids.tolist(), real.positions.tolist(), real.slot_mapping.T.tolist(), strict=True)
+
+    def describe(seq):
+        entries = (
+            f"{group} {index} {'h' * seq.swapped}{block}" for (_, group, index), block in seq.entries()
+        )
+        return [",".join(map(str, seq.token_ids)), seq.num_computed_tokens, sorted(entries)]
+
+    return {
+        "refs": [{str(b.id): b.ref_count for b in pool.blocks if b.ref_count} for pool in pools],
+        "cached": [sorted(block.id for block in pool.index) for pool in pools],
+        "queue": manager.pool.free_queue(),
+        "sequences": {name: describe(seq) for name, seq in manager.sequences.items()},
+        "batch": [list(row) for row in rows],
+    }
+
+
+@pytest.mark.parametrize("mode", ["swap", "recompute"])
+def test_the_script_rebuilds_the_managers_state_and_the_runners_batch_in_any_order(blank_page, mode):
+    events, timeline, rng, expected = [], Timeline(), random.Random(0), {}
+    limits = {"num_blocks": 40, "num_host_blocks": 40, "max_num_batched_tokens": 20}
+    engine = Engine("tiny-window", device="cpu", block_size=4, preemption_mode=mode, events=events, **limits)
+    timeline.append(events.copy())
+    for _ in range(60):
+        params = greedy(rng.randint(2, 20), **rng.choice([{}, {"n": 2}, {"beam_width": 2}]))
+        engine.add_request(random_tokens(rng.randint(3, 20), rng.randint(0, 3)), params)
+    while engine.has_unfinished_requests():
+        events.clear()
+        stats = engine.step().stats
+        timeline.append(events.copy())
+        expected[stats.step] = as_the_engine_has_it(engine, stats)
+    assert engine.stats.copied_blocks and engine.stats.preemptions and engine.stats.evictions
+
+    blank_page.add_script_tag(content=assets()[1])
+    recording = Recording("", "", timeline, {}, lambda steps: [{}] * len(steps))
+    for first in 1, timeline.last_step // 2:
+        steps = range(first, timeline.last_step + 1)
+        order = [*steps, *rng.sample(steps, len(steps))]
+        reel = json.dumps([cut_reel(recording, steps), order])
+        seen = blank_page.evaluate(f"text => JSON.stringify(({READ_TAPE})(JSON.parse(text)))", reel)
+        assert json.loads(seen) == [expected[step] for step in order]
+
+
+def test_a_scenario_exports_to_a_file_that_explains_itself(blank_page, tmp_path):
+    lines = (
+        "pool blocks=4 block_size=4 window=4\nadd X </script><img/src/x>\nadd A 1..6 fox 8..10\nadd B 50..99"
+    )
+    (file := tmp_path / "lesson.txt").write_text(lines)
+    assert run_kvlab("export", file, "--step=2", "--select=token:A:6", cwd=tmp_path).returncode == 0
+    (page := blank_page).goto((tmp_path / "lesson.html").as_uri())
+    expect(page.locator(".why p")).to_have_text(
+        [
+            "Position 6 is “fox ”.",
+            "Its logical block is 6 // 4 = 1, and its offset is 2.",
+            "The table maps 1 to block 2, so its slot is 2 * 4 + 2 = 10.",
+        ]
+    )
+    expect(page.locator(".card .text").first).to_have_text("</script><img/src/x>")
+    press(page, "close")
+    page.keyboard.press("ArrowRight")
+    expect(page.locator(".story")).to_contain_text("No room: B needs 13")
+    page.wait_for_url("**#step=3*")
+    page.reload()
+    expect(page.locator(".figures")).to_contain_text("add B 50..99")
+
+    for kind in "SVG", "PNG":
+        with page.expect_download() as download:
+            page.locator(".tables").get_by_role("button", name=kind).click()
+        download.value.save_as(tmp_path / download.value.suggested_filename)
+    texts = [node.text for node in ElementTree.parse(tmp_path / "tables-step-3.svg").findall(".//{*}text")]
+    assert "Request A" in texts and any("6 fox 8" in text for text in texts)
+    assert (tmp_path / "tables-step-3.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_pool_of_100_000_blocks_is_drawn_in_aggregate_and_zooms(blank_page):
+    page = show("pool blocks=100000 block_size=1\nadd A 1..6000\nfree A\nadd B 1..3001", step=3)
+    assert isinstance(page, Page)
+    blank_page.set_content(page._repr_html_())
+    view = blank_page.frame_locator("iframe")
+    expect(view.locator(".pool header")).to_contain_text("3,001 in use2,999 cached94,000 empty")
+    expect(view.locator(".stretch").nth(1)).to_have_attribute(
+        "title", "Blocks 1,563 to 3,125: 1,438 in use, 125 cached. Click to zoom in."
+    )
+    for _ in range(3):
+        view.locator(".stretch").first.click()
+    expect(view.locator(".pool .cell.used")).to_have_count(64)
+    view.get_by_role("button", name="zoom out").click()
+    expect(view.locator(".where")).to_contain_text("blocks 0 to 390")
