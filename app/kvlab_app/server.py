@@ -92,7 +92,7 @@ async def announce(app: object) -> AsyncIterator[None]:
 
 def _warm_up() -> None:
     import_module("kvlab_app.main")
-    # Reading a log makes many small objects and no cycles. By default, half its time goes to looking for some.
+    # Reading a log makes many small objects and no cycles. Looking for cycles would double its time.
     gc.freeze()
     gc.set_threshold(100_000)
 

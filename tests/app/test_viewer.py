@@ -22,11 +22,12 @@ READ_TAPE = """([reel, steps]) => {
     const { state, batch } = tape.at(step);
     const live = [...state.sequences].filter(([, seq]) => seq.tables.size);
     const entries = (seq) => [...seq.tables.values()].map((e) => `${e.group} ${e.index} ${e.name}`).sort();
+    const describe = (seq) => [seq.tokens.join(), seq.num_computed_tokens, entries(seq)];
     return {
       refs: [state.device, state.host].map((tier) => Object.fromEntries(tier.refs)),
       cached: [state.device, state.host].map((tier) => [...tier.cached.keys()].sort((a, b) => a - b)),
       queue: [...freeQueue(state)],
-      sequences: Object.fromEntries(live.map(([id, s]) => [id, [s.tokens.join(), s.num_computed_tokens, entries(s)]])),
+      sequences: Object.fromEntries(live.map(([id, seq]) => [id, describe(seq)])),
       batch: batch.rows.map((row) => [row.token, row.position, row.slots]),
     };
   });

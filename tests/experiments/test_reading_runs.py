@@ -57,7 +57,8 @@ def test_a_half_written_row_waits(tmp_path):
     header = folder.requests_file.read_bytes().partition(b"\n")[0]
     row = b'0,completed,stop,0,1,1,1,0,new_tokens,0,1,1,1,"two\r\nlines",\r\n'
     folder.requests_file.write_bytes(header + b"\n" + row[:-9])
-    assert (run := RunReader(folder)).requests.empty
+    run = RunReader(folder)
+    assert run.requests.empty
     for count in 1, 2:
         folder.requests_file.write_bytes(header + b"\n" + row * count)
         run.refresh()

@@ -29,7 +29,7 @@ def picture_format() -> str:
 
 
 def charted_step(place: Place, key: str) -> int | None:
-    """Where the timeline last came to rest. None at first: Plotly takes seconds to load, so it goes second."""
+    """Where the timeline last came to rest. None at first: Plotly is slow to load, so it goes second."""
     if place.at_rest:
         st.session_state[f"charted step of {key}"] = place.step
     return st.session_state.get(f"charted step of {key}")
