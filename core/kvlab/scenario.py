@@ -36,17 +36,7 @@ def play(text: str) -> list[ScenarioStep]:
 def steps(text: str) -> Iterator[ScenarioStep]:
     player = Player()
     for command in parse(text):
-        outcome = player.run(command)
-        pool = player.manager.pool
-        live = {name: s.block_tables[0] for name, s in player.manager.sequences.items() if not s.swapped}
-        yield ScenarioStep(
-            line=command.line,
-            tables={name: [*[None] * table.start, *table.ids] for name, table in live.items()},
-            ref_counts=[b.ref_count for b in pool.blocks] + [0] * (pool.num_blocks - len(pool.blocks)),
-            free_queue=pool.free_queue(),
-            evicted=[e.block for e in outcome.events if isinstance(e, BlockEvicted) and not e.host],
-            **outcome._asdict(),
-        )
+        yield player.step(command)
 
 
 class Outcome(NamedTuple):
@@ -65,6 +55,19 @@ class Player:
 
     def __init__(self) -> None:
         self._events: list[Event] = []
+
+    def step(self, command: Command) -> ScenarioStep:
+        """Run a line and describe the whole pool, which takes time in proportion to its size."""
+        outcome, pool = self.run(command), self.manager.pool
+        live = {name: s.block_tables[0] for name, s in self.manager.sequences.items() if not s.swapped}
+        return ScenarioStep(
+            line=command.line,
+            tables={name: [*[None] * table.start, *table.ids] for name, table in live.items()},
+            ref_counts=[b.ref_count for b in pool.blocks] + [0] * (pool.num_blocks - len(pool.blocks)),
+            free_queue=pool.free_queue(),
+            evicted=[e.block for e in outcome.events if isinstance(e, BlockEvicted) and not e.host],
+            **outcome._asdict(),
+        )
 
     def run(self, command: Command) -> Outcome:
         try:

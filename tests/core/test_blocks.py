@@ -23,7 +23,7 @@ def run(script):
     """Lines are separated by semicolons here, and the invariants are checked after each."""
     player, steps = Player(), []
     for command in parse(script.replace(";", "\n")):
-        steps.append(player.run(command))
+        steps.append(player.step(command))
         check_invariants(player.manager)
     return steps, player.manager
 
