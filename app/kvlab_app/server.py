@@ -15,7 +15,7 @@ from functools import cache
 from importlib import import_module
 
 import streamlit as st
-from starlette.requests import HTTPConnection
+from starlette.requests import HTTPConnection, Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
@@ -101,3 +101,9 @@ def page() -> None:
     from kvlab_app.main import main
 
     main()
+
+
+def download(request: Request) -> Response:
+    from kvlab_app.files import serve
+
+    return serve(request)

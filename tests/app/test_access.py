@@ -35,12 +35,14 @@ def test_beyond_loopback_the_page_and_its_data_need_the_printed_token(browser, t
         expect(page.locator(".view")).to_have_attribute("data-step", "7")
         assert token not in page.url
         with page.expect_download() as download:
-            page.get_by_role("button", name="Archive").click()
+            page.get_by_role("link", name="Archive").click()
         file, (cookie,) = (
             download.value.url.removeprefix(url),
             [c for c in context.cookies() if c["value"] == token],
         )
         assert status(url, file, Cookie=f"{cookie['name']}={token}") == 200
+        for wrong in "run.json", "archive?run=../..", "page?step=x", "runs.csv":
+            assert status(url, f"/download/{wrong}", Cookie=f"{cookie['name']}={token}") == 404
         assert status(url, "/_stcore/stream", Cookie=f"{cookie['name']}={token}", **SOCKET) == 101
         for headers in {}, {"Cookie": f"{cookie['name']}={token[:-1]}"}:
             assert {status(url, path, **headers) for path in ("/", "/?token=%C3%A9", file)} == {403}

@@ -111,7 +111,7 @@ def test_a_run_is_launched_watched_and_recorded(dashboard, smollm2):
     expect(badge(page, "completed")).to_be_visible()
     page.get_by_role("link", name="Past runs").click()
     with page.expect_download() as download:
-        page.get_by_role("button", name="runs.csv").click()
+        page.get_by_role("link", name="runs.csv").click()
     for file in download.value.path(), app.results / "runs.csv":
         (row,) = pd.read_csv(file).to_dict("records")
         assert (row["run_id"], row["model"], row["workload"], row["completed"]) == (
@@ -251,7 +251,7 @@ def test_a_miss_is_traced_to_its_eviction_and_the_address_bar_holds_the_place(
     expect(why).to_contain_text(f"its slot is {block} * 4 + 2 = {4 * block + 2}")
 
     with page.expect_download() as download:
-        page.get_by_role("button", name="Export HTML").click()
+        page.get_by_role("link", name="Export HTML").click()
     download.value.save_as(file := tmp_path / "exported.html")
     blank_page.goto(file.as_uri())
     expect(blank_page.locator(".view")).to_have_attribute("data-step", str(step))

@@ -71,7 +71,7 @@ def test_the_files_of_a_run_have_the_documented_columns_and_agree_with_each_othe
     assert (steps.used_blocks + steps.cached_blocks + steps.empty_blocks == row["num_blocks"]).all()
 
     (log := EventReader(folder.events_file)).refresh()
-    assert log.problem is None and len(log.timeline) == len(steps) + 1
+    assert log.problem is None and log.timeline.last_step == len(steps)
     for step in steps.iloc[::7].itertuples():
         counts = log.timeline.state_at(step.step).device.ref_counts.values()
         assert (len(counts), sum(count > 1 for count in counts)) == (step.used_blocks, step.shared_blocks)

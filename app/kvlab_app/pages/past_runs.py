@@ -7,7 +7,7 @@ import streamlit as st
 
 from kvlab import KvlabError
 from kvlab_app.runs import find_run, results_folder, run_labels
-from kvlab_app.views.downloads import download_archive, download_file
+from kvlab_app.views.downloads import download_archive, download_table
 from kvlab_app.views.text import plain
 from kvlab_experiments.results.archive import unpack
 from kvlab_experiments.results.folder import RunFolder
@@ -25,7 +25,7 @@ def past_runs_page(watch: Any) -> None:
     if rows:
         table = pd.DataFrame(rows).reindex(columns=COLUMNS).dropna(axis="columns", how="all")
         st.dataframe(table.round(2), hide_index=True)
-        download_file(results / "runs.csv")
+        download_table(results / "runs.csv")
     else:
         st.info(f"There is no run in {plain(results)} yet. Start one on the Watch page.")
 
@@ -34,8 +34,8 @@ def past_runs_page(watch: Any) -> None:
     with st.container(horizontal=True):
         if st.button("Watch this run", type="primary"):
             st.switch_page(watch, query_params={"run": folder.run_id})
-        download_file(folder.requests_file)
-        download_file(folder.steps_file)
+        download_table(folder.requests_file, run=folder.run_id)
+        download_table(folder.steps_file, run=folder.run_id)
         download_archive(folder)
     if archive := st.file_uploader("Open an archive from another dashboard", ["zip"], width=420):
         st.switch_page(watch, query_params={"run": unpack(archive, results).run_id})

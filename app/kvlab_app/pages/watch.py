@@ -72,7 +72,7 @@ def _step_through(run: RunReader) -> None:
         return
     with st.container(horizontal=True, vertical_alignment="bottom"):
         if run.has_events:
-            download_page(of_run(run), place, run.folder.run_id)
+            download_page(run.folder, place)
         download_archive(run.folder)
         st.space("stretch")
         picture_format()

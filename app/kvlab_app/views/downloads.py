@@ -1,40 +1,29 @@
-"""Buttons that take a run away. Each file is made only when its button is pressed."""
+"""Buttons that take a run away. Each links to a file that files.py makes when it is asked for."""
 
-import io
-from collections.abc import Callable
 from pathlib import Path
+from urllib.parse import urlencode
 
 import streamlit as st
 
 from kvlab_app.views.timeline import Place
-from kvlab_experiments.results.archive import pack
 from kvlab_experiments.results.folder import RunFolder
-from kvlab_experiments.viewer import Page
-from kvlab_experiments.viewer.recording import Recording
 
 
-def download(label: str, make: Callable[[], bytes], name: str, about: str | None = None) -> None:
-    st.download_button(label, make, name, icon=":material/download:", on_click="ignore", help=about)
+def download(label: str, what: str, about: str | None = None, **query: object) -> None:
+    st.link_button(label, f"download/{what}?{urlencode(query)}", icon=":material/download:", help=about)
 
 
-def download_file(path: Path) -> None:
+def download_table(path: Path, **query: str) -> None:
     if path.exists():
-        download(path.name, path.read_bytes, path.name)
+        download(path.name, path.name, None, **query)
 
 
 def download_archive(folder: RunFolder) -> None:
-    def make() -> bytes:
-        pack(folder, file := io.BytesIO())
-        return file.getvalue()
-
     download(
-        "Archive", make, f"{folder.run_id}.zip", "The whole run, for another dashboard's Past runs page."
+        "Archive", "archive", "The whole run, for another dashboard's Past runs page.", run=folder.run_id
     )
 
 
-def download_page(recording: Recording, place: Place, name: str) -> None:
-    def make() -> bytes:
-        return Page.of(recording, place.step or 0, place.select).html.encode(errors="replace")
-
+def download_page(folder: RunFolder, place: Place) -> None:
     about = "One file that replays offline, and opens at this step and selection."
-    download("Export HTML", make, f"{name}-step-{place.step}.html", about)
+    download("Export HTML", "page", about, run=folder.run_id, step=place.step or 0, select=place.select)
