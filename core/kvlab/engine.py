@@ -11,7 +11,7 @@ import xxhash
 from kvlab.blocks import BlockManager
 from kvlab.checks import check_integer, check_number
 from kvlab.config import EngineConfig
-from kvlab.devices import out_of_memory_explained
+from kvlab.devices.failures import out_of_memory_explained
 from kvlab.errors import KvlabError, check_names
 from kvlab.events import Event
 from kvlab.models.source import ModelSource, open_model
@@ -39,8 +39,8 @@ class Engine:
         config = EngineConfig.from_options(**options)
         dummy = config.load_format == "dummy"
         self.model = model if isinstance(model, ModelSource) else open_model(model, dummy, on_progress)
-        startup = Startup(self.model, config, on_progress)
         with out_of_memory_explained():
+            startup = Startup(self.model, config, on_progress)
             self.runner, self.setup = startup.run()
         self.config, self.cache, self.stats = self.setup.config, self.runner.stages[0].cache, EngineStats()
         self._events, self._limits = events, (startup.max_seqs, startup.budget, startup.max_len)
@@ -166,6 +166,7 @@ class Engine:
             saved_blocks=manager.blocks_saved(),
             host_blocks=host.num_used + host.num_cached,
             graph_bucket=self.runner.bucket,
+            device_ms=self.runner.device_ms,
         )
 
     def _unused_id(self) -> str:

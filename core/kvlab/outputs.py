@@ -59,6 +59,7 @@ class StepStats:
     saved_blocks: int  # by sharing
     host_blocks: int  # used or cached
     graph_bucket: int  # 0 if the step ran eagerly
+    device_ms: float  # from the upload to the last sampled token; on a GPU, by its own clock
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The operations that a forward pass may call, and the data that they take."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -21,7 +22,8 @@ FP8_MAX = 448.0  # the largest finite e4m3 number
 class Batch:
     """One step's tokens, a row each, sequence after sequence. Every tensor is int32.
 
-    A padding row has slot -1, and a padding sequence has length 0 and no rows.
+    A padding row has slot -1, and a padding sequence has length 0 and no rows. Only a batch with one
+    row for each sequence is padded, and at its end.
     """
 
     num_rows: Tensor  # [1]: the rows in use. A tensor, so that a graph does not freeze it.
@@ -103,3 +105,9 @@ class Backend(Protocol):
 
     def attention(self, out: Tensor, q: Tensor, cache: LayerCache, batch: Batch, scale: float) -> None:
         """Causal attention of each row over its own sequence's cache. out is [rows, heads, value_dim]."""
+
+    def copy_blocks(self, planes: Sequence[Tensor], pairs: Tensor) -> None:
+        """Copy (source, destination) pages in each slab of each plane, which is bytes [slabs, blocks, page].
+
+        No block may be both read and written.
+        """

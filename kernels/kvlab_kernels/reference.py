@@ -1,11 +1,15 @@
 """Every operation in plain torch: the definition that the tuned back ends are tested against."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from kvlab_kernels.interface import FP8_MAX, Activation, Batch, LayerCache, Linear, Norm
 from kvlab_kernels.launcher import Launcher
+
+QUERIES_AT_ONCE = 128  # the scores of a whole prompt would grow with the square of its length
 
 
 def paged_attention(q: Tensor, cache: LayerCache, block_table: Tensor, seq_len: int, scale: float) -> Tensor:
@@ -45,12 +49,19 @@ def rotate(x: Tensor, cos_sin: Tensor) -> None:
     turned.copy_(torch.cat([a * cos - b * sin, b * cos + a * sin], dim=-1))
 
 
+def copy_blocks(planes: Sequence[Tensor], pairs: Tensor) -> None:
+    sources, destinations = pairs.unbind(1)
+    for plane in planes:
+        plane[:, destinations] = plane[:, sources]
+
+
 class ReferenceBackend:
     """Runs on any device. It loops over sequences in Python, so it is always eager."""
 
     name = "reference"
     layouts: tuple[str, ...] = ("token_major", "packed")
     launcher: Launcher | None = None
+    copy_blocks = staticmethod(copy_blocks)
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         self.device, self.dtype = device, dtype
@@ -93,6 +104,7 @@ class ReferenceBackend:
     def attention(self, out: Tensor, q: Tensor, cache: LayerCache, batch: Batch, scale: float) -> None:
         starts, tables = batch.query_start.tolist(), batch.block_tables[cache.group]
         for seq, seq_len in enumerate(batch.seq_lens.tolist()):
-            if seq_len:
-                rows = slice(starts[seq], starts[seq + 1])
-                out[rows] = paged_attention(q[rows], cache, tables[seq], seq_len, scale)
+            for first in range(starts[seq], starts[seq + 1], QUERIES_AT_ONCE):
+                end = min(first + QUERIES_AT_ONCE, starts[seq + 1])
+                seen = seq_len - (starts[seq + 1] - end)
+                out[first:end] = paged_attention(q[first:end], cache, tables[seq], seen, scale)

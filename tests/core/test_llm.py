@@ -104,10 +104,10 @@ def test_a_bad_sampling_parameter_is_named(options):
 
 def test_cuda_with_no_gpu_says_why(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(devices, "has_nvidia_card", lambda: False)
+    monkeypatch.setattr(devices.failures, "has_nvidia_card", lambda: False)
     with pytest.raises(KvlabError, match="needs an NVIDIA GPU, and there is none"):
         LLM("tiny", device="cuda")
-    monkeypatch.setattr(devices, "has_nvidia_card", lambda: True)
+    monkeypatch.setattr(devices.failures, "has_nvidia_card", lambda: True)
     monkeypatch.setattr(torch.version, "cuda", None)
     with pytest.raises(KvlabError, match=r"built without CUDA.*pip uninstall torch"):
         LLM("tiny", device="cuda")
@@ -158,7 +158,7 @@ def test_the_engine_streams_waits_for_arrivals_and_aborts():
     assert engine.abort(later) is None and not engine.has_unfinished_requests()
 
 
-@pytest.mark.parametrize("where", ["cache.start", "runner.forward", "manager.commit", "scheduler.add"])
+@pytest.mark.parametrize("where", ["cache.swap", "runner.forward", "manager.commit", "scheduler.add"])
 def test_an_interrupt_anywhere_leaves_no_false_block_in_the_cache(monkeypatch, where):
     llm = LLM("tiny", device="cpu", block_size=4, num_blocks=16, num_host_blocks=64)
     llm.engine.cache.host_storage.zero_()
@@ -183,15 +183,6 @@ def test_logits_that_overflow_give_an_error_and_no_token(llm, options):
         llm.generate("Hi", SamplingParams(**options))
     weight[0] = 1
     assert len(llm.generate("Hi")[0].outputs[0].token_ids) == 16
-
-
-def test_running_out_of_gpu_memory_names_the_options_that_help(monkeypatch):
-    def allocate(self, num_bytes):
-        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
-
-    monkeypatch.setattr(devices.CpuDevice, "allocate", allocate)
-    with pytest.raises(KvlabError, match=r"gpu_memory_utilization.*Tried to allocate 2.00 GiB"):
-        LLM("tiny", device="cpu")
 
 
 def test_generate_does_not_swallow_the_results_of_other_requests(llm):

@@ -10,7 +10,7 @@ from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWa
 from kvlab import KvlabError, SamplingParams
 from kvlab.models.chat_template import ChatTemplate, load_template
 from kvlab.models.tokenizer import byte_tokenizer, load_tokenizer
-from kvlab.runner.sampler import sample
+from kvlab.runner.sampler import Sampler
 from kvlab.scheduling.plan import Draw
 from kvlab.scheduling.request import Request
 from kvlab.scheduling.text_stream import TextStream
@@ -19,6 +19,25 @@ from kvlab.scheduling.text_stream import TextStream
 def draw(count=1, seed=0, **params):
     request = Request("0", [1], SamplingParams(**params), seed=seed)
     return Draw(0, request, request.sequences[0], count)
+
+
+def sample(logits, draws):
+    sampler = Sampler(draws, logits.shape[1])
+    sampler.choose(logits, torch.tensor(sampler.picks, dtype=torch.float32))
+    return sampler.download()
+
+
+@pytest.mark.parametrize("params", [{"temperature": 0}, {}, {"top_p": 0.5}, {"beam_width": 2}])
+def test_logits_that_are_not_finite_are_an_error_and_never_an_index(params):
+    with pytest.raises(KvlabError, match="not finite"):
+        sample(torch.tensor([[0.0, 1.0, 2.0], [0.0, torch.nan, 2.0]]), [draw(logprobs=True, **params)] * 2)
+
+
+def test_beams_of_different_widths_and_other_draws_share_a_step():
+    logits = torch.tensor([[0.0, 3, 1, 2], [9, 0, 0, 0], [3, 2, 0, 1], [0, 0, 99, 0]])
+    draws = [draw(2, beam_width=2), draw(2, temperature=0), draw(6, beam_width=3), draw(top_k=2)]
+    ids = [[token.id for token in tokens] for tokens in sample(logits, draws)]
+    assert ids == [[1, 3], [0, 0], [0, 1, 3, 2], [2]]
 
 
 @pytest.mark.parametrize(

@@ -1,74 +1,102 @@
-"""Compile, with no GPU, every Triton kernel that a forward pass launches, with its real arguments.
+"""Compile, with no GPU, every Triton kernel that an engine launches, with its real arguments.
 
-Usage: compile_for_gpu.py CAPABILITY. Prints a JSON object for each kernel. It needs a process of its own,
-because the other tests have switched Triton to its interpreter.
+cd tests && python -m kernels.compile_for_gpu CAPABILITY [--planted] prints a JSON object for each kernel. It
+needs a process of its own, because the other tests have switched Triton to its interpreter.
 """
 
 import json
+import re
+import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 
+import pytest
 import triton
 from triton.backends.compiler import GPUTarget
 
-from kvlab import Engine
+from kvlab import Engine, SamplingParams
 from kvlab.models.source import ModelSource, read_config
-from kvlab.runner import placement
-from kvlab_kernels.gpu import TritonBackend
+from kvlab.runner.sampler import Sampler
+from kvlab.scheduling.request import Token
+from kvlab_kernels.gpu import tiles
+from support.pretend_gpu import PretendGpu
 
-CAPABILITY = int(sys.argv[1])
-HALF = "bfloat16" if CAPABILITY >= 80 else "float16"
-CASES = [
-    ("smollm2-135m", {"dtype": HALF}),
-    ("qwen3-0.6b", {"dtype": HALF, "kv_cache_dtype": "fp8", "kv_layout": "packed"}),
-    ("gemma-3-1b", {"dtype": HALF}),
-    ("tiny-mla", {"dtype": "float32"}),
-    ("deepseek-v3", {"dtype": HALF}),
-    ("deepseek-v3", {"dtype": "float32"}),
-]
+MULTIPROCESSORS = {75: 40, 80: 108, 89: 128, 90: 132}
+CASES = {
+    "llama": ("llama-3.1-8b", {}),
+    "heads of 64": ("smollm2-135m", {}),
+    "heads of 96": ("mistral-7b-v0.1", {}),
+    "fp8": ("qwen3-0.6b", {"kv_cache_dtype": "fp8"}),
+    "packed": ("qwen3-0.6b", {"kv_layout": "packed"}),
+    "heads of 256": ("gemma-3-1b", {}),
+    "mla": ("deepseek-v3", {}),
+    "float32": ("gemma-3-1b", {"dtype": "float32"}),
+}
 
 
 class AbsentGpu:
-    def get_current_target(self):
-        return GPUTarget("cuda", CAPABILITY, 32)
-
-    def get_current_device(self):
-        return 0
-
-    def get_current_stream(self, device):
-        return 0
+    def __init__(self, capability):
+        self.get_current_target = lambda: GPUTarget("cuda", capability, 32)
+        self.get_current_device = lambda: 0
+        self.get_current_stream = lambda device: 0
 
 
-def main():
-    compiled, run = {}, triton.JITFunction.run
+def compile_case(case, compiled):
+    """Starts an engine and serves requests with it. Returns the kernels that only the requests called for."""
+    name, options = CASES[case]
+    config = read_config(name)
+    layer = replace(config.layers[0], key_dim=96, value_dim=96) if case == "heads of 96" else config.layers[0]
+    ropes = (replace(config.ropes[0], dim=min(config.ropes[0].dim, layer.key_dim)),)
+    config = replace(config, layers=(layer, layer), ropes=ropes * 2, max_model_len=4096)
+    engine = Engine(ModelSource(name, config, None, frozenset(), None), num_blocks=4001, **options)
+    at_start = set(compiled)
+    for length, count in (1, 1), (17, 3), (1000, 16), (5, 100):
+        engine.add_request([1] * length, SamplingParams(n=count, max_tokens=4))
+        engine.step()
+    while engine.has_unfinished_requests():
+        engine.step()
+    assert engine.stats.copied_blocks
+    return set(compiled) - at_start
+
+
+def describe(kernel):
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(kernel.asm["cubin"])
+        file.flush()
+        tool = triton.knobs.nvidia.cuobjdump.path
+        usage = subprocess.run([tool, "-res-usage", file.name], capture_output=True, text=True, check=True)
+    registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage.stdout).groups())
+    return {
+        "name": kernel.name,
+        "arch": kernel.metadata.target.arch,
+        "shared": kernel.metadata.shared,
+        "registers": registers,
+        "spilled": stack,
+        "tensor_cores": "mma." in kernel.asm["ptx"],
+        "loads_ahead": "cp.async" in kernel.asm["ptx"],
+    }
+
+
+def main(capability, planted):
+    compiled, run, patch = {}, triton.JITFunction.run, pytest.MonkeyPatch()
 
     def compile_only(self, *args, warmup, **options):
         kernel = run(self, *args, warmup=True, **options)
-        compiled[kernel.hash] = kernel
+        compiled.setdefault(kernel.hash, (kernel, case, options.get("DECODE")))
 
-    triton.runtime.driver.set_active(AbsentGpu())
-    triton.JITFunction.run = compile_only
-    TritonBackend.linear = lambda *args: None  # it is torch's
-    placement._obstacle = lambda *args: None
-    for name, options in CASES:
-        config = read_config(name)
-        small = {"vocab_size": 256, "intermediate_size": 512, "num_heads": min(16, config.num_heads)}
-        config = replace(config, layers=config.layers[:1], max_model_len=4096, **small)
-        Engine(
-            ModelSource(name, config, None, frozenset(), None),
-            device="cpu",
-            backend="triton",
-            num_blocks=64,
-            max_num_batched_tokens=64,
-            **options,
-        )
-    for kernel in compiled.values():
-        facts = {
-            "cubin_bytes": len(kernel.asm["cubin"]),
-            "shared": kernel.metadata.shared,
-            "mma": "mma" in kernel.asm["ptx"],
-        }
-        print(json.dumps({"name": kernel.name, "arch": kernel.metadata.target.arch, **facts}))
+    triton.runtime.driver.set_active(AbsentGpu(capability))
+    patch.setattr(triton.JITFunction, "run", compile_only)
+    patch.setattr(Sampler, "download", lambda self: [[Token(1, 0.0)] * d.num_tokens for d in self._draws])
+    PretendGpu(patch, "meta", capability, MULTIPROCESSORS[capability])
+    if planted:
+        patch.setattr(tiles.Card, "tiles", lambda *_: tiles.Tiles(16, 256, 2, 3))
+    late = set()
+    for case in ["llama"] if planted else CASES:
+        late |= compile_case(case, compiled)
+    for key, (kernel, case, decode) in compiled.items():
+        print(json.dumps({"case": case, "decode": decode, "late": key in late, **describe(kernel)}))
 
 
-main()
+if __name__ == "__main__":
+    main(int(sys.argv[1]), "--planted" in sys.argv)

@@ -22,9 +22,9 @@ def ops(request):
     torch.manual_seed(0)
     with device:
         if request.param == "triton":
-            from kvlab_kernels.gpu import TritonBackend
+            from kvlab_kernels.gpu import Card, TritonBackend
 
-            yield TritonBackend(device, torch.float32)
+            yield TritonBackend(device, torch.float32, Card(86, 3))
         else:
             yield CpuBackend(threads=3) if request.param == "cpu" else ReferenceBackend(device, torch.float32)
 
@@ -174,6 +174,10 @@ CASES = {
     "more heads than a tile": Case(LayerSpec(1, 40, 40), group=17, block_size=1),
     "odd sizes": Case(LayerSpec(2, 22, 9), group=5, block_size=2),
     "long": Case(LayerSpec(1, 64, 64), group=2, block_size=32, steps=((70, 3), (141, 4), (142, 5))),
+    "too many to split": Case(LayerSpec(4, 16, 16), group=1, steps=((40, 2), (41, 3))),
+    "heads of 80": Case(LayerSpec(1, 80, 80), group=2, block_size=16, steps=((35,), (36,))),
+    "heads of 256": Case(LayerSpec(1, 256, 256), group=2, block_size=16, steps=((35,), (36,))),
+    "a split window": Case(LayerSpec(1, 16, 16, window=70), group=1, steps=((140,), (141,))),
     "nan in unused slots": Case(LayerSpec(1, 16, 16), block_size=256, steps=((5, 1),)),
     "window": Case(LayerSpec(2, 16, 16, window=5)),
     "window past a tile": Case(LayerSpec(1, 16, 16, window=3), group=1, steps=((90,), (91,))),

@@ -7,14 +7,13 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
-from kvlab.blocks.host_tier import Transfers
 from kvlab.blocks.manager import MAX_BLOCKS
 from kvlab.blocks.sequence import Sequence as TokenSequence
 from kvlab.cache.spec import BYTES_PER_ELEMENT, CacheSpec
 from kvlab.checks import check_integer
 from kvlab.devices import TORCH_DTYPES, CpuDevice, Device, open_device
 from kvlab.errors import KvlabError, check_names
-from kvlab_kernels import LayerCache
+from kvlab_kernels import Backend, LayerCache, reference
 from kvlab_kernels.layouts import PACKED_BYTES, view_keys, view_values
 
 Pairs = list[tuple[int, int]]
@@ -58,11 +57,6 @@ class CacheEngine:
             )
         self.layers = [self._view(i, *places[i], layout, *scales[i]) for i in range(len(spec.layers))]
 
-    def start(self, transfers: Transfers) -> None:
-        """Make a step's copies. Swaps go on in the background, slab by slab."""
-        self.swap(transfers.swap_out, transfers.swap_in)
-        self.copy(transfers.copy)
-
     def layer(self, index: int) -> LayerCache:
         """A layer's cache, once its own swaps are done. Later layers' swaps overlap its work."""
         if wait := self._swaps.pop(self._slabs[index], None):
@@ -74,14 +68,18 @@ class CacheEngine:
         while self._swaps:
             self._swaps.popitem()[1]()
 
-    def copy(self, pairs: Pairs) -> None:
-        """Copy (source, destination) blocks in every layer. One source may have many destinations."""
+    def copy(self, pairs: Pairs, ops: Backend | None = None, uploaded: Tensor | None = None) -> None:
+        """Copy (source, destination) blocks in every layer. One source may have many destinations.
+
+        A runner passes its back end, and the pairs as they lie on the device already.
+        """
         if pairs:
             _check_pairs(pairs, self.num_blocks, self.num_blocks)
             self.wait()
-            sources, destinations = torch.tensor(pairs, device=self.device.torch_device).unbind(1)
-            for plane in self._planes:
-                plane[:, destinations] = plane[:, sources]
+            on_device = torch.tensor(pairs, device=self.device.torch_device) if uploaded is None else uploaded
+            apart = {source for source, _ in pairs}.isdisjoint(destination for _, destination in pairs)
+            # The reference reads every source before it writes, so it can also take a chain of copies.
+            (ops if ops and apart else reference).copy_blocks(self._planes, on_device)
 
     def swap(self, out: Pairs, back: Pairs) -> None:
         """Start copying (device, host) blocks out, and then (host, device) blocks back in."""

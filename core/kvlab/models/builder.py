@@ -58,6 +58,12 @@ class Builder:
         self.weight_bytes += packed.weight.nbytes
         return packed
 
+    def tie(self, table: Tensor) -> Linear:
+        """An embedding table as the output layer. A back end that reads both alike keeps one copy."""
+        packed = self.ops.pack_linear(table, None)
+        self.weight_bytes += 0 if packed.weight is table else packed.weight.nbytes
+        return packed
+
     def embedding(self, name: str, entries: int) -> Tensor:
         table = self.ops.pack_embedding(self.checkpoint.get(name, entries, self.config.hidden_size))
         self.weight_bytes += table.nbytes

@@ -75,9 +75,11 @@ class Decoder:
             self.positions = build.embedding("wpe.weight", config.max_model_len) if gpt2 else None
         if indices.stop == len(config.layers):
             self.norm = build.norm("ln_f" if gpt2 else "norm", hidden)
-            self.head = build.pack(
-                get(table if config.tied else "lm_head.weight", config.vocab_size, hidden), None
-            )
+            if config.tied and indices.start == 0:
+                self.head = build.tie(self.tokens)
+            else:
+                head = get(table if config.tied else "lm_head.weight", config.vocab_size, hidden)
+                self.head = build.pack(head, None)
             self.last = build.buffer("last", hidden, max_logit_rows)
             self.logits = build.buffer("logits", config.vocab_size, max_logit_rows)
         self.layers = []

@@ -1,13 +1,16 @@
 """A step's inputs, at addresses that never change, so that a graph can read them."""
 
 import math
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
 
 from kvlab.blocks import Chunk
+from kvlab.blocks.sequence import BlockTable
 from kvlab.devices import Device
+from kvlab.runner.sampler import Pick
 from kvlab_kernels import Batch
 
 _ALIGN = 4  # int32s: Triton compiles another kernel for a pointer that 16 bytes do not divide
@@ -24,6 +27,8 @@ class InputBuffers:
         self, device: Device, max_rows: int, max_seqs: int, groups: int, block_size: int, max_len: int
     ) -> None:
         self._block_size, rows, seqs = block_size, _aligned(max_rows), _aligned(max_seqs + 1)
+        self.max_len, max_blocks = max_len, _aligned(-(-max_len // block_size))
+        self._loaded: list[list[BlockTable]] = [[] for _ in range(max_seqs)]  # what block_tables holds
         shapes = {
             "num_rows": (_ALIGN,),
             "num_logit_rows": (_ALIGN,),
@@ -33,11 +38,9 @@ class InputBuffers:
             "query_start": (seqs,),
             "seq_lens": (seqs,),
             "logit_rows": (seqs,),
-            "block_tables": (
-                max_seqs,
-                groups,
-                _aligned(-(-max_len // block_size)),
-            ),  # last, so a copy can stop early
+            "copies": (seqs * groups, 2),
+            "picks": (seqs, len(Pick._fields)),  # the bits of float32s
+            "block_tables": (max_seqs, groups, max_blocks),  # last, so that the upload can stop early
         }
         offsets = [0, *accumulate(map(math.prod, shapes.values()))]
         self._tables_at, self._table_size = offsets[-2], math.prod(shapes["block_tables"][1:])
@@ -59,14 +62,21 @@ class InputBuffers:
             block_tables=t["block_tables"][:seqs].transpose(0, 1),
         )
 
-    def load(self, chunks: list[Chunk], sampled: list[int], bucket: int = 0) -> None:
+    def load(
+        self,
+        chunks: list[Chunk],
+        sampled: list[int],
+        bucket: int = 0,
+        copies: Sequence[tuple[int, int]] = (),
+        picks: Sequence[Pick] = (),
+    ) -> None:
         """Write a step's inputs, padded to `bucket` rows and sequences. `sampled` indexes `chunks`."""
         host, seqs = self._host, len(chunks)
         token_ids: list[int] = []
         for index, (seq, count) in enumerate(chunks):
             token_ids += seq.token_ids[seq.num_computed_tokens : seq.num_computed_tokens + count]
-            for group, table in enumerate(seq.block_tables):
-                host["block_tables"][index, group, table.start : len(table)] = table.ids
+            if seq.block_tables != self._loaded[index]:  # in most steps a table stays as it was
+                self._load_tables(index, seq.block_tables)
 
         counts = np.array([count for _, count in chunks], dtype=np.int64)
         ends, rows = counts.cumsum(), len(token_ids)
@@ -84,9 +94,19 @@ class InputBuffers:
         _fill(host["query_start"][1:], ends, bucket, rows)
         _fill(host["seq_lens"], seq_lens, bucket, 0)
         _fill(host["logit_rows"], ends[sampled] - 1, bucket, 0)
+        if copies:
+            host["copies"][: len(copies)] = copies
+        if picks:
+            host["picks"].view(np.float32)[: len(picks)] = picks
         if self._memory is not self._staging:
             used = self._tables_at + seqs * self._table_size
             self._memory[:used].copy_(self._staging[:used], non_blocking=True)
+
+    def _load_tables(self, index: int, tables: list[BlockTable]) -> None:
+        self._loaded[index] = []
+        for group, table in enumerate(tables):
+            self._host["block_tables"][index, group, table.start : len(table)] = table.ids
+            self._loaded[index].append(BlockTable(table.start, table.ids.copy()))
 
 
 def _fill(buffer: np.ndarray, values: np.ndarray | list[int], bucket: int, padding: int) -> None:

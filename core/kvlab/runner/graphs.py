@@ -13,6 +13,11 @@ def bucket_sizes(max_batch: int) -> list[int]:
     return [size for size in sizes if size < max_batch] + [max_batch]
 
 
+def graph_bytes(num_graphs: int, num_layers: int) -> int:
+    """An estimate. Activations have buffers of their own, so graphs take only a workspace and their nodes."""
+    return 2**28 + num_graphs * num_layers * 2**18
+
+
 class DecodeGraphs:
     def __init__(self, max_batch: int, capture: Callable[[int], Action], on_progress: OnProgress) -> None:
         self.buckets = bucket_sizes(max_batch)

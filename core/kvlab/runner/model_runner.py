@@ -1,8 +1,10 @@
 """The executor that runs a real model: a plan goes in, and sampled tokens come out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import torch
 from torch import Tensor
 
 from kvlab.cache.engine import CacheEngine
@@ -11,7 +13,7 @@ from kvlab.models.decoder import Decoder
 from kvlab.progress import OnProgress
 from kvlab.runner.buffers import InputBuffers
 from kvlab.runner.graphs import DecodeGraphs
-from kvlab.runner.sampler import sample
+from kvlab.runner.sampler import Pick, Sampler
 from kvlab.scheduling.plan import StepPlan
 from kvlab.scheduling.request import Token
 
@@ -31,24 +33,32 @@ class ModelRunner:
         self.stages = stages
         self.graphs: DecodeGraphs | None = None
         self.bucket = 0  # of the latest step; 0 if it ran eagerly
+        self.device_ms = 0.0  # of the latest step
 
     def execute(self, plan: StepPlan) -> list[list[Token]]:
-        logits = self.compute(plan, [draw.chunk for draw in plan.draws])
-        tokens = sample(logits, plan.draws) if plan.draws else []
+        sampler = Sampler(plan.draws, self.stages[-1].decoder.logits.shape[1])
+        elapsed = self.stages[-1].device.timed(partial(self.launch, plan, sampler))
         self.finish()
-        return tokens
+        self.device_ms = elapsed()
+        return sampler.download()
 
-    def compute(self, plan: StepPlan, sampled: list[int]) -> Tensor:
+    def launch(self, plan: StepPlan, sampler: Sampler) -> None:
+        """Queue a whole step. Unless it swaps, it makes one upload and never waits for the device."""
+        logits = self.compute(plan, [draw.chunk for draw in plan.draws], sampler.picks)
+        sampler.choose(logits, self.stages[-1].inputs.tensors["picks"].view(torch.float32))
+
+    def compute(self, plan: StepPlan, sampled: list[int], picks: Sequence[Pick] = ()) -> Tensor:
         """Run the plan, and return the logits of the last row of each sampled chunk."""
-        chunks, transfers = plan.chunks, plan.transfers
+        chunks, transfers, copies = plan.chunks, plan.transfers, plan.transfers.copy
         rows = sum(chunk.num_tokens for chunk in chunks)
         # A graph has one row for each sequence, and no place to wait for a swap.
         replayable = rows == len(chunks) > 0 and not transfers.swap_out and not transfers.swap_in
         self.bucket = self.graphs.bucket_for(rows) if self.graphs and replayable else 0
         for stage in self.stages:
             with stage.device.activate():
-                stage.cache.start(transfers)
-                stage.inputs.load(chunks, sampled, self.bucket)
+                stage.cache.swap(transfers.swap_out, transfers.swap_in)
+                stage.inputs.load(chunks, sampled, self.bucket, copies, picks)
+                stage.cache.copy(copies, stage.decoder.ops, stage.inputs.tensors["copies"][: len(copies)])
         if self.graphs and self.bucket:
             with self.stages[0].device.activate():
                 self.graphs.replay(self.bucket)
@@ -70,14 +80,6 @@ class ModelRunner:
                     decoder.compute_logits(
                         batch, inputs["logit_rows"][:logit_rows], inputs["num_logit_rows"][:1]
                     )
-
-    def warm_up(self, max_rows: int) -> None:
-        """Compile the prefill and the decode kernels. Every row is padding, so the cache is not touched."""
-        for rows in {1, min(2, max_rows)}:
-            for stage in self.stages:
-                stage.inputs.load([], [], bucket=rows)
-            self.forward(rows, 1, 1)
-            self.finish()
 
     def capture(self, max_batch: int, on_progress: OnProgress) -> None:
         (stage,) = self.stages

@@ -9,9 +9,12 @@ from kvlab.cache.engine import check_layout
 from kvlab.cache.spec import CacheSpec, LayerSpec
 from kvlab.config import EngineConfig, check_device_name
 from kvlab.cores import usable_cores
-from kvlab.devices import TORCH_DTYPES, Device, open_device, unusable_gpu
+from kvlab.devices import TORCH_DTYPES, CudaDevice, Device, open_device
+from kvlab.devices.failures import failure_explained, unusable_gpu
 from kvlab.errors import KvlabError
 from kvlab_kernels import Backend
+
+USE_REFERENCE = "Set backend to reference, which is slow but needs only torch."
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,12 @@ def _place(
 ) -> Placement:
     device = open_device(device_name)
     dtype = device.default_dtype if config.dtype == "auto" else config.dtype
+    if (
+        isinstance(device, CudaDevice)
+        and device.capability < 80
+        and "bfloat16" in (dtype, config.kv_cache_dtype)
+    ):
+        raise KvlabError(f"bfloat16 needs sm_80, and {device.name} is sm_{device.capability}. Use float16.")
     name = device.tuned_backend if config.backend == "auto" else config.backend
     obstacle = _obstacle(name, device, dtype, config.kv_layout)
     if obstacle and config.backend != "auto":
@@ -87,7 +96,7 @@ def _part_of(spec: CacheSpec, own: range) -> CacheSpec:
 
 
 def _obstacle(backend: str, device: Device, dtype: str, layout: str) -> str | None:
-    kind = device.torch_device.type
+    kind, on_gpu = device.torch_device.type, isinstance(device, CudaDevice)
     if backend == "cpu":
         if kind != "cpu":
             return f"the SIMD kernels run on a CPU, and the device is {kind}"
@@ -98,9 +107,11 @@ def _obstacle(backend: str, device: Device, dtype: str, layout: str) -> str | No
     if backend == "triton":
         if not find_spec("triton"):
             return "Triton is not installed"
-        if kind != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
+        if isinstance(device, CudaDevice) and device.capability < 70:
+            return f"Triton needs sm_70, and {device.name} is sm_{device.capability}"
+        if not on_gpu and os.environ.get("TRITON_INTERPRET") != "1":
             return f"Triton needs a GPU, or TRITON_INTERPRET=1, and the device is {kind}"
-        if kind != "cuda" and dtype == "bfloat16":
+        if not on_gpu and dtype == "bfloat16":
             return "Triton's interpreter cannot multiply in bfloat16"
     return None
 
@@ -112,9 +123,13 @@ def _open_backend(name: str, device: Device, dtype: str, threads: int) -> Backen
 
         return CpuBackend(threads)
     if name == "triton":
-        from kvlab_kernels.gpu import TritonBackend
+        with failure_explained("Importing Triton", USE_REFERENCE):
+            from kvlab_kernels.gpu import INTERPRETER, Card, TritonBackend
 
-        return TritonBackend(device.torch_device, TORCH_DTYPES[dtype])
+        card = (
+            Card(device.capability, device.multiprocessors) if isinstance(device, CudaDevice) else INTERPRETER
+        )
+        return TritonBackend(device.torch_device, TORCH_DTYPES[dtype], card)
     from kvlab_kernels.reference import ReferenceBackend
 
     return ReferenceBackend(device.torch_device, TORCH_DTYPES[dtype])

@@ -1,19 +1,19 @@
 """How many blocks the pool gets: from a count, a byte budget, or the memory that the weights left free."""
 
 from collections import Counter
+from collections.abc import Callable
 
 from kvlab.blocks.manager import MAX_BLOCKS
 from kvlab.config import EngineConfig
+from kvlab.devices import CudaDevice
 from kvlab.errors import KvlabError
 from kvlab.runner.placement import Placement
 
 MAX_SLOTS = 2**31  # a slot is an int32
-# What a GPU must keep free. Activations need nothing more, since they were allocated with the weights.
-SAMPLER_BYTES_PER_LOGIT = 40  # float32 copies, probabilities, running sums, and the sort's order and scratch
-LIBRARY_BYTES = 2**29  # graphs, cuBLAS workspaces and compiled kernels
+Reserve = Callable[[CudaDevice], int]  # the bytes that a GPU must keep free
 
 
-def count_blocks(config: EngineConfig, places: list[Placement], max_logits: int, useful: int) -> int:
+def count_blocks(config: EngineConfig, places: list[Placement], useful: int, reserve: Reserve) -> int:
     """`useful` is the most that could ever be in use at once. A pool from free memory stops there."""
     block_bytes = sum(where.spec.bytes_per_block for where in places)
     if config.num_blocks:
@@ -22,7 +22,7 @@ def count_blocks(config: EngineConfig, places: list[Placement], max_logits: int,
         if not (count := budget // block_bytes):
             raise KvlabError(f"kv_cache_memory_bytes is {budget:,}, but one block takes {block_bytes:,}.")
     else:
-        fitting = _fitting(places, config.gpu_memory_utilization, max_logits)
+        fitting = _fitting(places, config.gpu_memory_utilization, reserve)
         count = min(fitting, useful, MAX_BLOCKS, MAX_SLOTS // config.block_size)
     if count * config.block_size > MAX_SLOTS:
         raise KvlabError(
@@ -31,14 +31,14 @@ def count_blocks(config: EngineConfig, places: list[Placement], max_logits: int,
     return count
 
 
-def _fitting(places: list[Placement], utilization: float, max_logits: int) -> int:
+def _fitting(places: list[Placement], utilization: float, reserve: Reserve) -> int:
     block_bytes: Counter[object] = Counter()
     for where in places:
         block_bytes[where.device.torch_device] += where.spec.bytes_per_block
     counts = []
     for device in (where.device for where in places):
-        reserve = LIBRARY_BYTES + SAMPLER_BYTES_PER_LOGIT * max_logits if device.graphs == "cuda" else 0
-        counts.append((device.pool_bytes(utilization) - reserve) // block_bytes[device.torch_device])
+        kept = reserve(device) if isinstance(device, CudaDevice) else 0  # first, since it loads libraries
+        counts.append((device.pool_bytes(utilization) - kept) // block_bytes[device.torch_device])
         if counts[-1] < 1:
             raise KvlabError(
                 f"The weights leave no room for a cache on {device.name}. Free some memory, raise "

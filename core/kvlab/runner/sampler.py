@@ -1,5 +1,8 @@
 """From logits to tokens. A token depends on its own row, seed and position, never on the batch."""
 
+from typing import NamedTuple
+
+import numpy as np
 import torch
 import xxhash
 from torch import Tensor
@@ -10,6 +13,18 @@ from kvlab.scheduling.plan import Draw
 from kvlab.scheduling.request import Token
 
 GREEDY_BELOW = 1e-5  # dividing by a lower temperature could overflow
+HOTTEST = 1e30  # a float32 can hold it
+WAYS = GREEDY, PLAIN, TRUNCATED, BEAM = range(4)
+
+
+class Pick(NamedTuple):
+    """One choice, in the numbers that the device needs for it. A beam's yields all of its candidates."""
+
+    row: int
+    temperature: float = 1.0
+    top_k: int = 0
+    top_p: float = 1.0
+    uniform: float = 1.0
 
 
 def uniform(seed: int, position: int) -> float:
@@ -17,63 +32,96 @@ def uniform(seed: int, position: int) -> float:
     return ((xxhash.xxh3_64_intdigest(f"{seed} {position}".encode()) >> 40) + 1) / 2**24
 
 
-def sample(logits: Tensor, draws: list[Draw]) -> list[list[Token]]:
-    """The tokens of each draw. Row i of the logits belongs to draw i."""
-    logits = logits.float()
-    rows = [row for row, draw in enumerate(draws) for _ in range(_count(draw, logits))]
-    largest, ids = logits.max(dim=1)
-    if not largest.isfinite().all():  # a token drawn from NaN would lie outside the vocabulary
-        raise KvlabError(
-            "The model's logits are not finite. If it runs in float16, try another dtype or cache type."
-        )
-    ids = ids[rows] if len(rows) > len(draws) else ids
+class Sampler:
+    """One step's sampling: `picks` go up with the other inputs, `choose` runs, and `download` ends it.
 
-    # For each way of sampling: the places in `ids` that it fills, their parameters and their random numbers.
-    jobs: dict[bool, list[tuple[int, SamplingParams, float]]] = {False: [], True: []}
-    place = 0
-    for row, (_, request, seq, _) in enumerate(draws):
-        params, count = request.params, _count(draws[row], logits)
-        if params.beam_width > 1:
-            ids[place : place + count] = logits[row].topk(count).indices
-        elif params.temperature >= GREEDY_BELOW:
-            numbers = (uniform(request.seed + seq.index + i, len(seq.logprobs)) for i in range(count))
-            jobs[params.top_k > 0 or params.top_p < 1] += [
-                (place + i, params, u) for i, u in enumerate(numbers)
-            ]
-        place += count
-    for truncated, job in jobs.items():
-        if job:
-            places, params_list, uniforms = map(list, zip(*job, strict=True))
-            ids[places] = _draw(logits[[rows[i] for i in places]], params_list, uniforms, truncated)
+    Row i of the logits belongs to draw i.
+    """
 
-    logprobs = [0.0] * len(rows)
-    if any(draw.request.params.logprobs or draw.request.params.beam_width > 1 for draw in draws):
-        logprobs = logits.log_softmax(dim=1)[rows, ids].tolist()
-    tokens: list[list[Token]] = [[] for _ in draws]
-    for row, token_id, logprob in zip(rows, ids.tolist(), logprobs, strict=True):
-        tokens[row].append(Token(token_id, logprob))
-    return tokens
+    def __init__(self, draws: list[Draw], vocab_size: int) -> None:
+        self._draws, self._logprobs, self._candidates = draws, False, 0
+        self._by_way: list[list[Pick]] = [[] for _ in WAYS]
+        for row, (_, request, seq, count) in enumerate(draws):
+            params, way = request.params, _way(request.params)
+            self._logprobs |= bool(params.logprobs) or way == BEAM
+            if way == BEAM:
+                self._by_way[way].append(Pick(row))
+                self._candidates = max(self._candidates, min(count, vocab_size))
+            elif way == GREEDY:
+                self._by_way[way] += [Pick(row)] * count
+            else:
+                top_k = min(params.top_k, vocab_size) if params.top_k > 0 else vocab_size
+                for i in range(count):
+                    u = uniform(request.seed + seq.index + i, len(seq.logprobs))
+                    self._by_way[way].append(
+                        Pick(row, min(params.temperature, HOTTEST), top_k, params.top_p, u)
+                    )
+        self.picks = [pick for picks in self._by_way for pick in picks]
+
+    def choose(self, logits: Tensor, picks: Tensor) -> None:
+        """All on the device. `picks` is float32, and starts with a row for each of self.picks."""
+        if not self.picks:
+            return
+        largest, likeliest = logits.max(dim=1)
+        parts = []
+        for way, own in enumerate(picks[: len(self.picks)].split([len(own) for own in self._by_way])):
+            if len(own):
+                rows = own[:, 0].long()
+                if way == GREEDY:
+                    ids = likeliest[rows, None]
+                elif way == BEAM:
+                    ids = logits[rows].topk(self._candidates).indices
+                else:
+                    ids = _draw(logits[rows], own, truncated=way == TRUNCATED)
+                parts.append(torch.stack([rows[:, None].expand_as(ids), ids]).flatten(1))
+        rows, ids = torch.cat(parts, dim=1)
+        if self._logprobs:
+            logprobs = logits.log_softmax(dim=1, dtype=torch.float32)[rows, ids]
+        else:
+            logprobs = torch.zeros_like(ids, dtype=torch.float32)
+        ids = ids.where(largest.isfinite()[rows], -1)
+        self._chosen = torch.stack([rows.int(), ids.int(), logprobs.view(torch.int32)])
+
+    def download(self) -> list[list[Token]]:
+        """The tokens of each draw."""
+        if not self.picks:
+            return []
+        rows, ids, logprobs = self._chosen.cpu().numpy()
+        if ids.min() < 0:
+            raise KvlabError(
+                "The model's logits are not finite. If it runs in float16, try another dtype or cache type."
+            )
+        tokens: list[list[Token]] = [[] for _ in self._draws]
+        for row, token_id, logprob in zip(
+            rows.tolist(), ids.tolist(), logprobs.view(np.float32).tolist(), strict=True
+        ):
+            tokens[row].append(Token(token_id, logprob))
+        return [own[: draw.num_tokens] for own, draw in zip(tokens, self._draws, strict=True)]
 
 
-def _count(draw: Draw, logits: Tensor) -> int:
-    """Samples may repeat a token, but a beam's candidates all differ."""
-    return min(draw.num_tokens, logits.shape[1]) if draw.request.params.beam_width > 1 else draw.num_tokens
+def _way(params: SamplingParams) -> int:
+    if params.beam_width > 1:
+        return BEAM
+    if params.temperature < GREEDY_BELOW:
+        return GREEDY
+    return TRUNCATED if params.top_k > 0 or params.top_p < 1 else PLAIN
 
 
-def _draw(logits: Tensor, params: list[SamplingParams], uniforms: list[float], truncated: bool) -> Tensor:
+def _draw(logits: Tensor, picks: Tensor, truncated: bool) -> Tensor:
     """In each row, the first token at which the running sum of probabilities reaches the random number."""
-
-    def column(values: list[float]) -> Tensor:
-        return logits.new_tensor(values).unsqueeze(1)
-
-    probs = (logits / column([p.temperature for p in params])).softmax(dim=1)
+    _, temperature, top_k, top_p, uniforms = picks.split(1, dim=1)
+    probs = (logits / temperature).softmax(dim=1)
     if not truncated:
         running = probs.cumsum(dim=1)
-        return torch.searchsorted(running, column(uniforms) * running[:, -1:]).squeeze(1)
+        return _first_reaching(running, uniforms * running[:, -1:])
 
     probs, order = probs.sort(dim=1, descending=True, stable=True)
-    running, vocab = probs.cumsum(dim=1), logits.shape[1]
-    # top_k comes first, and top_p is a share of what that kept. Each names the last token to keep.
-    last = column([min(p.top_k, vocab) - 1 if p.top_k > 0 else vocab - 1 for p in params]).long()
-    last = torch.searchsorted(running, column([p.top_p for p in params]) * running.gather(1, last))
-    return order.gather(1, torch.searchsorted(running, column(uniforms) * running.gather(1, last))).squeeze(1)
+    running = probs.cumsum(dim=1)
+    # top_k comes first, and top_p is a share of what that kept.
+    last = _first_reaching(running, top_p * running.gather(1, top_k.long() - 1))
+    return order.gather(1, _first_reaching(running, uniforms * running.gather(1, last)))
+
+
+def _first_reaching(running: Tensor, target: Tensor) -> Tensor:
+    # NaN reaches nothing, and an index past the end would kill a GPU's context.
+    return torch.searchsorted(running, target).clamp_(max=running.shape[1] - 1)

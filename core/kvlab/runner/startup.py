@@ -1,12 +1,15 @@
 """Start-up: settle every option, load the weights, allocate the pool, compile and capture."""
 
 import time
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 from kvlab.cache.engine import CacheEngine
 from kvlab.config import EngineConfig
 from kvlab.cores import usable_cores
-from kvlab.devices import TORCH_DTYPES
+from kvlab.devices import TORCH_DTYPES, CudaDevice
+from kvlab.devices.failures import failure_explained
 from kvlab.errors import KvlabError
 from kvlab.models.builder import Builder
 from kvlab.models.checkpoint import RandomCheckpoint, SafetensorsCheckpoint
@@ -14,9 +17,12 @@ from kvlab.models.decoder import Decoder
 from kvlab.models.source import ModelSource
 from kvlab.progress import OnProgress, Progress
 from kvlab.runner.buffers import InputBuffers
+from kvlab.runner.graphs import bucket_sizes, graph_bytes
+from kvlab.runner.kernel_check import require_working_kernels
 from kvlab.runner.model_runner import ModelRunner, Stage
-from kvlab.runner.placement import Placement, place
+from kvlab.runner.placement import USE_REFERENCE, Placement, place
 from kvlab.runner.pool_size import count_blocks
+from kvlab.runner.rehearsal import heaviest_step, warm_up
 
 
 @dataclass(frozen=True)
@@ -51,13 +57,16 @@ class Startup:
 
     def run(self) -> tuple[ModelRunner, Setup]:
         began, places = time.perf_counter(), self._places
+        self._check_gpu_kernels()
+        checked = time.perf_counter()
         decoders = [self._load(where) for where in places]
-        useful = self.max_seqs * places[0].spec.groups.peak_blocks(self.max_len, self.max_len)
-        num_blocks = count_blocks(self._config, places, self.max_seqs * self._model.vocab_size, useful)
-        runner = ModelRunner([self._stage(*part, num_blocks) for part in zip(places, decoders, strict=True)])
         loaded = time.perf_counter()
         self._on_progress(Progress("Compiling kernels (slow only the first time)"))
-        runner.warm_up(self.budget)
+        with self._gpu_failure_explained("The first forward pass", USE_REFERENCE):
+            useful = self.max_seqs * places[0].spec.groups.peak_blocks(self.max_len, self.max_len)
+            num_blocks = count_blocks(self._config, places, useful, partial(self._reserve, decoders))
+            runner = self._runner(decoders, num_blocks, self._config.num_host_blocks)
+            warm_up(runner, self.budget)
         compiled = time.perf_counter()
         if not self._config.enforce_eager:
             self._capture(runner)
@@ -68,10 +77,31 @@ class Startup:
             bytes_per_block=sum(where.spec.bytes_per_block for where in places),
             weight_bytes=sum(decoder.weight_bytes for decoder in decoders),
             notices=tuple(dict.fromkeys(self._notices)),
-            load_s=loaded - began,
-            compile_s=compiled - loaded,
+            load_s=loaded - checked,
+            compile_s=(checked - began) + (compiled - loaded),
             capture_s=time.perf_counter() - compiled,
         )
+
+    def _check_gpu_kernels(self) -> None:
+        """Before the weights are loaded, so that a GPU that cannot run them says so at once."""
+        for where in self._places:
+            if isinstance(where.device, CudaDevice) and where.ops.name != "reference":
+                self._on_progress(Progress("Checking the kernels (slow only the first time)"))
+                require_working_kernels(where, self._model.num_heads)
+
+    def _gpu_failure_explained(self, what: str, advice: str) -> AbstractContextManager[None]:
+        gpus = [where.device.name for where in self._places if isinstance(where.device, CudaDevice)]
+        return failure_explained(f"{what} on {gpus[0]}", advice) if gpus else nullcontext()
+
+    def _reserve(self, decoders: list[Decoder], gpu: CudaDevice) -> int:
+        """What a GPU must keep free beside the pool: measured for a step, and estimated for the graphs."""
+
+        def trial() -> None:
+            runner = self._runner(decoders, num_blocks=1, num_host_blocks=0, max_len=self.max_len)
+            heaviest_step(runner, self.budget, self.max_seqs)
+
+        buckets = 0 if self._config.enforce_eager else len(bucket_sizes(min(self.max_seqs, self.budget)))
+        return gpu.peak_memory(trial) + graph_bytes(buckets, len(self._model.layers))
 
     def _load(self, where: Placement) -> Decoder:
         def on_layer(index: int) -> None:
@@ -81,13 +111,20 @@ class Startup:
         build = Builder(self._model, self._checkpoint, *target, self.budget, self.max_len)
         return Decoder(build, where.layers, self.max_seqs, on_layer)
 
-    def _stage(self, where: Placement, decoder: Decoder, num_blocks: int) -> Stage:
-        spec, device = where.spec, where.device
-        scales = [self._scales(layer) for layer in where.layers] if spec.dtype == "fp8" else None
-        cache = CacheEngine(spec, num_blocks, device, where.kv_layout, self._config.num_host_blocks, scales)
-        longest = max(1, spec.groups.longest_sequence(num_blocks, self.max_len))
-        inputs = InputBuffers(device, self.budget, self.max_seqs, len(spec.groups), spec.block_size, longest)
-        return Stage(device, decoder, cache, inputs)
+    def _runner(
+        self, decoders: list[Decoder], num_blocks: int, num_host_blocks: int, max_len: int | None = None
+    ) -> ModelRunner:
+        stages = []
+        for where, decoder in zip(self._places, decoders, strict=True):
+            spec, device = where.spec, where.device
+            scales = [self._scales(layer) for layer in where.layers] if spec.dtype == "fp8" else None
+            cache = CacheEngine(spec, num_blocks, device, where.kv_layout, num_host_blocks, scales)
+            longest = max_len or max(1, spec.groups.longest_sequence(num_blocks, self.max_len))
+            inputs = InputBuffers(
+                device, self.budget, self.max_seqs, len(spec.groups), spec.block_size, longest
+            )
+            stages.append(Stage(device, decoder, cache, inputs))
+        return ModelRunner(stages)
 
     def _scales(self, layer: int) -> tuple[float, float]:
         """An fp8 cache uses a checkpoint's k_scale and v_scale where it has them, and 1 where not."""
@@ -99,7 +136,8 @@ class Startup:
         if len(self._places) > 1:
             self._notices.append("Graphs are off: device_map splits the model, and a graph has one device.")
         elif self._places[0].ops.launcher:
-            runner.capture(min(self.max_seqs, self.budget), self._on_progress)
+            with self._gpu_failure_explained("Capturing graphs", "Set enforce_eager to run without them."):
+                runner.capture(min(self.max_seqs, self.budget), self._on_progress)
 
     def _settled(self, num_blocks: int) -> EngineConfig:
         config, first = self._config, self._places[0]

@@ -9,6 +9,7 @@ from kvlab_kernels.cpu import attention, cache_write, linear, rowwise
 from kvlab_kernels.cpu.tiles import WIDTH
 from kvlab_kernels.interface import NO_WINDOW, SIGMOID_FORMS, Activation, Batch, LayerCache, Linear, Norm
 from kvlab_kernels.launcher import Launcher
+from kvlab_kernels.reference import copy_blocks
 
 # The integer type that stands for each narrow float (see simd.py).
 _BITS = {torch.bfloat16: torch.int16, torch.float16: torch.uint16, torch.float8_e4m3fn: torch.uint8}
@@ -50,6 +51,7 @@ class CpuBackend:
 
     name = "cpu"
     layouts: tuple[str, ...] = ("simd",)
+    copy_blocks = staticmethod(copy_blocks)
 
     def __init__(self, threads: int) -> None:
         self.threads = threads

@@ -1,17 +1,19 @@
 """The Triton back end: chooses each kernel's grid and tiles. Matrix products are left to torch."""
 
+import math
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from kvlab_kernels.gpu import attention, cache_write, rowwise
+from kvlab_kernels.gpu import attention, block_copy, cache_write, rowwise
+from kvlab_kernels.gpu.tiles import MAX_DIM_TILE, MAX_SPLITS, MIN_DOT, Card, dim_tile
 from kvlab_kernels.interface import NO_WINDOW, SIGMOID_FORMS, Activation, Batch, LayerCache, Linear, Norm
 from kvlab_kernels.launcher import Launcher
 
 ROW_TILE = 1024
-MIN_DOT = 16  # the least that tl.dot takes along any side
-MAX_DIM_TILE = 256
-TILE_BYTES = 16 * 1024  # of keys or of values, so that the tiles in flight fit any card's shared memory
+COPY_TILE = 8192  # bytes
 
 
 def _pool(tensor: Tensor) -> Tensor:
@@ -30,24 +32,17 @@ def _layout(cache: LayerCache) -> dict[str, int]:
     }
 
 
-def _tiles(q: Tensor, cache: LayerCache, decoding: bool) -> dict[str, int]:
-    key_tile, value_tile = (
-        min(MAX_DIM_TILE, max(MIN_DOT, next_power_of_2(dim))) for dim in (q.shape[2], cache.values.shape[3])
-    )
-    token_bytes = max(key_tile, value_tile) * max(q.element_size(), cache.keys.element_size())
-    tokens = min(64, max(MIN_DOT, TILE_BYTES // token_bytes))
-    rows = MIN_DOT if decoding else tokens
-    return {"ROWS": rows, "TOKENS": tokens, "KEY_TILE": key_tile, "VALUE_TILE": value_tile, "num_stages": 2}
-
-
 class TritonBackend:
     """Padding rows are computed like any other, but never written to the cache or attended from."""
 
     name = "triton"
     layouts: tuple[str, ...] = ("token_major", "packed")
 
-    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
-        self.device, self.dtype = device, dtype
+    def __init__(self, device: torch.device, dtype: torch.dtype, card: Card) -> None:
+        self.device, self.dtype, self.card = device, dtype, card
+        # Splitting never makes more than card.programs, so this is enough for any model and batch.
+        self._split_weights = torch.empty(card.programs * MIN_DOT, dtype=torch.float32, device=device)
+        self._split_out = self._split_weights.new_empty(card.programs * MIN_DOT * MAX_DIM_TILE)
         self._launch = Launcher()
         self.launcher: Launcher | None = self._launch
 
@@ -93,8 +88,8 @@ class TritonBackend:
                 float(cache.key_scale),
                 float(cache.value_scale),
             ),
-            Q_STRIDE=q.stride(0),
-            KV_STRIDE=k.stride(0),
+            q_stride=q.stride(0),
+            kv_stride=k.stride(0),
             HALF=half,
             HALF_TILE=next_power_of_2(max(1, half)),
             TILE=next_power_of_2(max(k.shape[2], cache.values.shape[3])),
@@ -103,17 +98,37 @@ class TritonBackend:
         )
 
     def attention(self, out: Tensor, q: Tensor, cache: LayerCache, batch: Batch, scale: float) -> None:
-        num_seqs, kv_heads, tables = len(batch.seq_lens), cache.keys.shape[2], batch.block_tables[cache.group]
-        group, tiles = q.shape[1] // kv_heads, _tiles(q, cache, decoding=len(q) == num_seqs)
-        grid = len(q) * group // tiles["ROWS"] + num_seqs, kv_heads, cdiv(out.shape[2], tiles["VALUE_TILE"])
+        (rows, heads, value_dim), num_seqs, kv_heads = out.shape, len(batch.seq_lens), cache.keys.shape[2]
+        group, decode, tables = heads // kv_heads, rows == num_seqs, batch.block_tables[cache.group]
+        key_tile, value_tile = dim_tile(q.shape[2]), dim_tile(value_dim)
+        element_size = max(q.element_size(), cache.keys.element_size())
+        tiles = self.card.tiles(decode, max(key_tile, value_tile) * element_size)
+        query_tiles = rows * cdiv(group, tiles.rows) if decode else rows * group // tiles.rows + num_seqs
+        value_tiles, splits = cdiv(value_dim, value_tile), (self._split_out, self._split_weights)
+        num_splits = self.card.splits(query_tiles * kv_heads * value_tiles) if decode else 1
         self._launch(
-            attention.attention[grid],
-            *(out, q, _pool(cache.keys), _pool(cache.values), tables, batch.query_start, batch.seq_lens),
-            *(num_seqs, scale * cache.key_scale, float(cache.value_scale)),
-            Q_STRIDE=q.stride(0),
-            TABLE_STRIDE=tables.stride(0),
+            attention.attention[query_tiles * kv_heads, value_tiles, num_splits],
+            *(out, *splits, q, _pool(cache.keys), _pool(cache.values)),
+            *(tables, batch.query_start, batch.seq_lens, num_seqs, num_splits, tables.stride(0), q.stride(0)),
+            *(scale * cache.key_scale * math.log2(math.e), float(cache.value_scale)),
+            DECODE=decode,
             GROUP=group,
             WINDOW=min(cache.window or NO_WINDOW, NO_WINDOW),
-            **tiles,
+            ROWS=tiles.rows,
+            TOKENS=tiles.tokens,
+            KEY_TILE=key_tile,
+            VALUE_TILE=value_tile,
             **_layout(cache),
+            num_warps=tiles.num_warps,
+            num_stages=tiles.num_stages,
         )
+        if num_splits > 1:
+            merge = attention.merge_splits[rows, heads, value_tiles]
+            self._launch(merge, out, *splits, batch.seq_lens, num_splits, value_dim, value_tile, MAX_SPLITS)
+
+    def copy_blocks(self, planes: Sequence[Tensor], pairs: Tensor) -> None:
+        keys, values = planes[0], planes[1] if len(planes) > 1 else None
+        slabs, num_blocks, key_page = keys.shape
+        value_page = 0 if values is None else values.shape[2]
+        kernel = block_copy.copy_blocks[len(pairs), slabs, cdiv(max(key_page, value_page), COPY_TILE)]
+        self._launch(kernel, keys, values, pairs, num_blocks, key_page, value_page, COPY_TILE)

@@ -33,8 +33,8 @@ def rotate_and_cache(
     slot_mapping: tl.tensor,
     key_scale: float,
     value_scale: float,
-    Q_STRIDE: tl.constexpr,
-    KV_STRIDE: tl.constexpr,
+    q_stride: int,
+    kv_stride: int,
     HALF: tl.constexpr,
     HALF_TILE: tl.constexpr,
     TILE: tl.constexpr,
@@ -62,7 +62,7 @@ def rotate_and_cache(
 
     if head >= KV_HEADS:
         if cos_sin is not None:
-            query = q + row * Q_STRIDE + (head - KV_HEADS) * KEY_DIM
+            query = q + row * q_stride + (head - KV_HEADS) * KEY_DIM
             q_low, q_high = rotated(query, cos_sin + angles_at, i, HALF)
             tl.store(query + i, q_low, mask=i < HALF)
             tl.store(query + HALF + i, q_high, mask=i < HALF)
@@ -70,7 +70,7 @@ def rotate_and_cache(
 
     block, offset = slot // BLOCK_SIZE, slot % BLOCK_SIZE
     source, key = (
-        k + row * KV_STRIDE + head * KEY_DIM,
+        k + row * kv_stride + head * KEY_DIM,
         keys + block * K_BLOCK + offset * K_TOKEN + head * K_HEAD,
     )
     if cos_sin is not None:
@@ -81,6 +81,6 @@ def rotate_and_cache(
         unturned = (d >= 2 * HALF) & (d < KEY_DIM)
         store_key(key, d, tl.load(source + d, mask=unturned).to(tl.float32) / key_scale, unturned, K_DIM, X)
     if v is not None:
-        value = tl.load(v + row * KV_STRIDE + head * VALUE_DIM + d, mask=d < VALUE_DIM).to(tl.float32)
+        value = tl.load(v + row * kv_stride + head * VALUE_DIM + d, mask=d < VALUE_DIM).to(tl.float32)
         target = values + block * V_BLOCK + offset * V_TOKEN + head * V_HEAD + d * V_DIM
         tl.store(target, narrow(value / value_scale, values.dtype.element_ty), mask=d < VALUE_DIM)

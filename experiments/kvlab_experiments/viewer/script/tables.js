@@ -44,7 +44,7 @@ function table(frame, id, seq, group) {
 function pending(frame, id, seq) {
   const uncomputed = seq.length - seq.num_computed_tokens;
   if (!uncomputed || !seq.tables.size) return null;
-  return el("span", "pending muted", uncomputed === 1 ? token(frame, id, seq, seq.length - 1) : `${count(uncomputed)} tokens:`, " ", term("no KV yet"));
+  return el("span", "pending muted", term("no KV yet"), ": ", uncomputed === 1 ? token(frame, id, seq, seq.length - 1) : `${count(uncomputed)} tokens`);
 }
 
 const nameButton = (frame, id, label) => selecting(frame, el("button", "name", label), `request:${id}`, frame.selection.sequences.includes(id));
