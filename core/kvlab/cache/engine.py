@@ -1,5 +1,6 @@
 """The cache engine: the pool's tensors, allocated once, and the copies between their blocks."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
@@ -17,6 +18,7 @@ from kvlab_kernels import Backend, LayerCache, reference
 from kvlab_kernels.layouts import PACKED_BYTES, view_keys, view_values
 
 Pairs = list[tuple[int, int]]
+_WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class CacheEngine:
@@ -43,7 +45,9 @@ class CacheEngine:
         _check_room("The host tier", num_host_blocks, spec, CpuDevice())
         self.storage = self.device.allocate(num_blocks * spec.bytes_per_block)
         self.host_storage = self.device.allocate_host(num_host_blocks * spec.bytes_per_block)
-        self._planes, self._host_planes = self._split(self.storage), self._split(self.host_storage)
+        self.planes, self._host_planes = self._split(self.storage), self._split(self.host_storage)
+        # Indexing moves one element at a time, so swaps see the pages as the widest type that fits.
+        self._word = _WORDS[math.gcd(8, *(plane.shape[2] for plane in self.planes))]
         self._stream = self.device.copy_stream()
         self._swaps: dict[int, Callable[[], object]] = {}  # for each slab, a wait for its copies
         places = {
@@ -79,7 +83,7 @@ class CacheEngine:
             on_device = torch.tensor(pairs, device=self.device.torch_device) if uploaded is None else uploaded
             apart = {source for source, _ in pairs}.isdisjoint(destination for _, destination in pairs)
             # The reference reads every source before it writes, so it can also take a chain of copies.
-            (ops if ops and apart else reference).copy_blocks(self._planes, on_device)
+            (ops if ops and apart else reference).copy_blocks(self.planes, on_device)
 
     def swap(self, out: Pairs, back: Pairs) -> None:
         """Start copying (device, host) blocks out, and then (host, device) blocks back in."""
@@ -121,8 +125,8 @@ class CacheEngine:
         self, slab: int, out: list[tuple[slice, Tensor]], back: list[tuple[slice, Tensor]]
     ) -> None:
         overlap = self.device.torch_device.type == "cuda"
-        for plane, host_plane in zip(self._planes, self._host_planes, strict=True):
-            pages, host_pages = plane[slab], host_plane[slab]
+        for plane, host_plane in zip(self.planes, self._host_planes, strict=True):
+            pages, host_pages = plane[slab].view(self._word), host_plane[slab].view(self._word)
             for run, blocks in out:
                 host_pages[run].copy_(pages.index_select(0, blocks), non_blocking=overlap)
             for run, blocks in back:
@@ -140,7 +144,7 @@ class CacheEngine:
         self, index: int, group: int, slab: int, layout: str, key_scale: float, value_scale: float
     ) -> LayerCache:
         layer, size = self.spec.layers[index], self.spec.block_size
-        pages = [plane[slab].view(TORCH_DTYPES[self.spec.dtype]) for plane in self._planes]
+        pages = [plane[slab].view(TORCH_DTYPES[self.spec.dtype]) for plane in self.planes]
         keys = view_keys(pages[0], layout, size, layer.kv_heads, layer.key_dim)
         if layer.values_in_keys:
             values, value_scale = keys[..., -layer.value_dim :, 0], key_scale

@@ -25,7 +25,11 @@ class ModelSource:
 
 def read_config(model: str | PathLike[str]) -> ModelConfig:
     """The shape of a built-in model, a preset, a config.json, a folder or a model on the hub."""
-    return parse_config(_locate(str(model), ignore)[0])
+    return parse_config(read_raw_config(model))
+
+
+def read_raw_config(model: str | PathLike[str]) -> dict[str, Any]:
+    return _locate(str(model), ignore)[0]
 
 
 def open_model(

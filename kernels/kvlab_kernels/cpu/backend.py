@@ -1,5 +1,7 @@
 """The CPU back end: hands tensors to the Numba kernels as flat arrays, with no copy."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -9,7 +11,6 @@ from kvlab_kernels.cpu import attention, cache_write, linear, rowwise
 from kvlab_kernels.cpu.tiles import WIDTH
 from kvlab_kernels.interface import NO_WINDOW, SIGMOID_FORMS, Activation, Batch, LayerCache, Linear, Norm
 from kvlab_kernels.launcher import Launcher
-from kvlab_kernels.reference import copy_blocks
 
 # The integer type that stands for each narrow float (see simd.py).
 _BITS = {torch.bfloat16: torch.int16, torch.float16: torch.uint16, torch.float8_e4m3fn: torch.uint8}
@@ -51,7 +52,6 @@ class CpuBackend:
 
     name = "cpu"
     layouts: tuple[str, ...] = ("simd",)
-    copy_blocks = staticmethod(copy_blocks)
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -111,3 +111,8 @@ class CpuBackend:
             *(flat(tables), tables.stride(0), flat(batch.query_start), flat(batch.seq_lens)),
             *_shape(q, cache),
         )
+
+    def copy_blocks(self, planes: Sequence[Tensor], pairs: Tensor) -> None:
+        for plane in map(Tensor.numpy, planes):
+            for source, destination in pairs.tolist():
+                plane[:, destination] = plane[:, source]

@@ -102,7 +102,8 @@ class TritonBackend:
         group, decode, tables = heads // kv_heads, rows == num_seqs, batch.block_tables[cache.group]
         key_tile, value_tile = dim_tile(q.shape[2]), dim_tile(value_dim)
         element_size = max(q.element_size(), cache.keys.element_size())
-        tiles = self.card.tiles(decode, max(key_tile, value_tile) * element_size)
+        scattered = 2 if cache.values.stride(3) > 1 else 1  # the packed layout keeps far more addresses
+        tiles = self.card.tiles(decode, max(key_tile, value_tile) * element_size * scattered)
         query_tiles = rows * cdiv(group, tiles.rows) if decode else rows * group // tiles.rows + num_seqs
         value_tiles, splits = cdiv(value_dim, value_tile), (self._split_out, self._split_weights)
         num_splits = self.card.splits(query_tiles * kv_heads * value_tiles) if decode else 1

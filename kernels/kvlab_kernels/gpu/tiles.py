@@ -28,7 +28,7 @@ class Architecture(NamedTuple):
 # Chosen from the compiler's reports of registers and shared memory, not from timings.
 TURING = Architecture(Tiles(16, 16, 4, 1), Tiles(16, 16, 4, 1))  # Triton uses no tensor cores here
 SMALL_SHARED_MEMORY = Architecture(Tiles(16, 32, 4, 3), Tiles(64, 32, 4, 3))  # 99 KiB
-A100 = Architecture(Tiles(16, 64, 4, 3), Tiles(64, 64, 4, 3))
+A100 = Architecture(Tiles(16, 64, 4, 3), Tiles(64, 32, 4, 3))
 H100 = Architecture(Tiles(16, 64, 4, 3), Tiles(128, 64, 8, 3))
 
 
