@@ -1,12 +1,13 @@
 """Buffers, graphs, swaps and placement."""
 
 import time
+from collections import defaultdict
 from dataclasses import replace
 
 import pytest
 import torch
 
-from kvlab import LLM, CacheEngine, Engine
+from kvlab import LLM, CacheEngine, Engine, KvlabError
 from kvlab.blocks import Chunk, Sequence
 from kvlab.blocks.sequence import BlockTable
 from kvlab.devices import CpuDevice
@@ -75,8 +76,19 @@ def test_a_buffer_that_moves_after_capture_breaks_replay_as_it_would_a_cuda_grap
 )
 @pytest.mark.parametrize("backend", ["cpu", "triton"])
 def test_a_tuned_engine_with_graphs_forks_and_swaps_generates_the_references_tokens(backend, model, options):
+    check_against_the_reference(backend, model, options)
+
+
+def test_that_check_notices_splits_that_are_never_merged(monkeypatch):
+    on_backend("triton")
+    monkeypatch.setattr("kvlab_kernels.gpu.attention.merge_splits", defaultdict(lambda: lambda *args: None))
+    with pytest.raises((AssertionError, KvlabError), match=r"At index|decode attention is off"):
+        check_against_the_reference("triton", "tiny", {})
+
+
+def check_against_the_reference(backend, model, options):
     options = {**options, "block_size": 4, **({"kv_layout": "auto"} if backend == "cpu" else {})}
-    prompts, params = [PROMPTS[1], PROMPTS[3]], [greedy(9), replace(greedy(6), n=2, temperature=1, seed=0)]
+    prompts, params = [PROMPTS[1], PROMPTS[0]], [greedy(9), replace(greedy(6), n=2, temperature=1, seed=0)]
     expected = outputs(LLM(model, **options, **on_backend("reference")).generate(prompts, params))
     swapping = {
         "num_blocks": 12 if "window" in model else 6,
@@ -87,7 +99,7 @@ def test_a_tuned_engine_with_graphs_forks_and_swaps_generates_the_references_tok
     for got, wanted in zip(outputs(llm.generate(prompts, params)), expected, strict=True):
         assert [tokens for tokens, _ in got] == [tokens for tokens, _ in wanted]
         assert got[0][1] == pytest.approx(wanted[0][1], abs=1e-3)
-    assert llm.engine.setup.graphs != "off" and llm.stats.swapped_in_blocks
+    assert llm.engine.setup.graphs != "off" and llm.stats.swapped_in_blocks and llm.stats.copied_blocks
 
 
 @pytest.fixture

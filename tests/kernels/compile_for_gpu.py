@@ -1,6 +1,6 @@
 """Compile, with no GPU, every Triton kernel that an engine launches, with its real arguments.
 
-cd tests && python -m kernels.compile_for_gpu CAPABILITY [--planted] prints a JSON object for each kernel. It
+PYTHONPATH=tests python tests/kernels/compile_for_gpu.py CAPABILITY prints a JSON object for each kernel. It
 needs a process of its own, because the other tests have switched Triton to its interpreter.
 """
 
@@ -89,8 +89,10 @@ def main(capability, planted):
     patch.setattr(triton.JITFunction, "run", compile_only)
     patch.setattr(Sampler, "download", lambda self: [[Token(1, 0.0)] * d.num_tokens for d in self._draws])
     PretendGpu(patch, "meta", capability, MULTIPROCESSORS[capability])
-    if planted:
+    if planted:  # tiles that are too large, and no warm-up
         patch.setattr(tiles.Card, "tiles", lambda *_: tiles.Tiles(16, 256, 2, 3))
+        patch.setattr("kvlab.runner.startup.warm_up", lambda *_: None)
+        patch.setattr("kvlab.runner.startup.require_working_kernels", lambda *_: None)
     late = set()
     for case in ["llama"] if planted else CASES:
         late |= compile_case(case, compiled)

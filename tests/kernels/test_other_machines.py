@@ -4,38 +4,65 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+from kvlab.cores import usable_cores
 from support import need
 
 HERE = Path(__file__).parent
-SHARED_KIB = {75: 64, 90: 227}  # the most that one program may use
+SHARED_KIB = {75: 64, 80: 163, 89: 99, 90: 227}  # the most that one program may use
+KERNELS = {"embed", "add_norm", "activate", "rotate_and_cache", "attention", "merge_splits", "copy_blocks"}
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    """The kernels for each card, and for one with planted faults. The compilers run side by side."""
+    need(find_spec("triton"), "Triton is not installed")
+    paths = [str(HERE.parent), os.environ.get("PYTHONPATH", "")]
+    environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+    def build(arguments):
+        command = [sys.executable, HERE / "compile_for_gpu.py", *arguments.split()]
+        done = subprocess.run(command, capture_output=True, text=True, env=environment)
+        assert done.returncode == 0, done.stderr[-3000:]
+        return [json.loads(line) for line in done.stdout.splitlines()]
+
+    jobs = [*map(str, SHARED_KIB), "89 --planted"]
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return dict(zip(jobs, pool.map(build, jobs), strict=True))
+
+
+def faults(kernel):
+    tuned = kernel["decode"] and kernel["arch"] >= 80
+    found = {
+        "too much shared memory": kernel["shared"] > SHARED_KIB[kernel["arch"]] * 1024,
+        "compiled in mid-run": kernel["late"],
+        "spills": tuned and kernel["spilled"],
+        "does not load ahead": tuned and not kernel["loads_ahead"],
+        "no tensor cores": tuned and not kernel["tensor_cores"],
+    }
+    return {name for name, present in found.items() if present}
 
 
 @pytest.mark.parametrize("capability", SHARED_KIB)
-def test_the_triton_kernels_compile_and_fit_shared_memory(capability):
-    need(find_spec("triton"), "Triton is not installed")
-    command = [sys.executable, HERE / "compile_for_gpu.py", str(capability)]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"TRITON_INTERPRET": "0"})
-    assert done.returncode == 0, done.stderr[-3000:]
-    kernels = [json.loads(line) for line in done.stdout.splitlines()]
-    assert {kernel["name"] for kernel in kernels} == {
-        "embed",
-        "add_norm",
-        "activate",
-        "rotate_and_cache",
-        "attention",
+def test_every_kernel_that_an_engine_launches_suits_the_card(compiled, capability):
+    kernels = compiled[str(capability)]
+    assert {(kernel["name"], kernel["arch"]) for kernel in kernels} == {
+        (name, capability) for name in KERNELS
     }
-    for kernel in kernels:
-        assert (
-            kernel["arch"] == capability
-            and kernel["cubin_bytes"]
-            and kernel["shared"] <= SHARED_KIB[capability] * 1024
-        )
-    assert capability < 80 or any(kernel["mma"] for kernel in kernels)
+    assert sum(kernel["decode"] is True for kernel in kernels) == 8  # one a case, whatever the batch
+    # Tensor cores would round float32 to 11 bits, so that case is seen to use none.
+    expected = {"float32": {"no tensor cores"}} if capability >= 80 else {}
+    assert [(k["case"], faults(k)) for k in kernels if faults(k)] == list(expected.items())
+
+
+def test_those_checks_notice_planted_faults(compiled):
+    found = set().union(*map(faults, compiled["89 --planted"]))
+    assert found >= {"too much shared memory", "spills", "compiled in mid-run"}
 
 
 @pytest.mark.parametrize("lanes", [4, 8, 16])
