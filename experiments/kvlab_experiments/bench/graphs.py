@@ -18,7 +18,7 @@ def step_times(engine: Engine, batch: int) -> dict[str, float]:
     times: dict[str, list[float]] = {"eager": [], "graphs": []}
     graphs = engine.runner.graphs
     try:
-        while len(times["graphs"]) < STEPS:
+        while min(map(len, times.values())) < STEPS:
             for kind, own in times.items():
                 engine.runner.graphs = graphs if kind == "graphs" else None
                 if not (stats := engine.step().stats) or (
