@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from kvlab.cache.engine import CacheEngine
     from kvlab.engine import Engine
     from kvlab.llm import LLM
+    from kvlab.simulation import Simulator
 
 __version__ = "0.1.0"
 
@@ -26,10 +27,16 @@ __all__ = [
     "KvlabError",
     "RequestOutput",
     "SamplingParams",
+    "Simulator",
 ]
 
-# These need torch, which takes seconds to import, so they load when first named.
-_LAZY = {"CacheEngine": "kvlab.cache.engine", "Engine": "kvlab.engine", "LLM": "kvlab.llm"}
+# These need torch or NumPy, which are slow to import, so they load when first named.
+_LAZY = {
+    "CacheEngine": "kvlab.cache.engine",
+    "Engine": "kvlab.engine",
+    "LLM": "kvlab.llm",
+    "Simulator": "kvlab.simulation",
+}
 
 
 def __getattr__(name: str) -> Any:

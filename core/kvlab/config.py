@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from kvlab.blocks.eviction import POLICIES
+from kvlab.blocks.contiguous import RESERVATIONS
+from kvlab.blocks.eviction.loading import POLICIES, parse_params, split_name
 from kvlab.blocks.manager import MAX_BLOCKS
 from kvlab.checks import check_flag, check_integer, check_number
 from kvlab.errors import KvlabError, check_names
@@ -14,55 +15,79 @@ DTYPES = ("float32", "float16", "bfloat16")
 FP8_SPELLINGS = ("fp8", "f8e4m3", "fp8_e4m3")
 
 
-def _option(
+def setting(
     default: Any, help: str, choices: tuple[str, ...] = (), bounds: tuple[int, int | None] | None = None
 ) -> Any:
     return field(default=default, metadata={"help": help, "choices": choices, "bounds": bounds})
+
+
+def check_fields(settings: Any) -> None:
+    """Hold each field of a frozen dataclass to what its `setting` says."""
+    for option in fields(settings):
+        value = getattr(settings, option.name)
+        if value is None and option.default is None:
+            continue
+        if choices := option.metadata.get("choices"):
+            value = str(value).removeprefix("torch.")
+            check_names(option.name, [value], choices)
+        elif bounds := option.metadata.get("bounds"):
+            value = check_integer(option.name, value, *bounds)
+        elif option.type in (bool, bool | None):
+            check_flag(option.name, value)
+        object.__setattr__(settings, option.name, value)
 
 
 @dataclass(frozen=True)
 class EngineConfig:
     """None and "auto" leave a choice to the engine. `Engine.config` has what it chose."""
 
-    device: str = _option("auto", "cpu, cuda, cuda:N or mps. auto is CUDA if there is a GPU, else the CPU.")
-    backend: str = _option(
+    device: str = setting("auto", "cpu, cuda, cuda:N or mps. auto is CUDA if there is a GPU, else the CPU.")
+    backend: str = setting(
         "auto", "The kernels. auto is the tuned ones for the device.", ("auto", "reference", "cpu", "triton")
     )
-    dtype: str = _option(
+    dtype: str = setting(
         "auto", "The arithmetic. auto is float32 on a CPU, and 16 bits on a GPU.", ("auto", *DTYPES)
     )
-    kv_cache_dtype: str = _option(
+    kv_cache_dtype: str = setting(
         "auto",
         "What the cache stores. auto is the type of the arithmetic.",
         ("auto", *DTYPES, *FP8_SPELLINGS),
     )
-    kv_layout: str = _option(
+    kv_layout: str = setting(
         "auto",
         "A block's order in memory. auto is the back end's own.",
         ("auto", "simd", "token_major", "packed"),
     )
-    layers_per_group: int | None = _option(None, "Layers that share one block table.", bounds=(1, None))
-    device_map: str | None = _option(None, "Layers by device, as in 0-14=cuda:0,15-29=cuda:1.")
-    load_format: str = _option("auto", "dummy gives random weights at the model's shape.", ("auto", "dummy"))
-    block_size: int = _option(16, "Tokens in a block: a power of two from 1 to 512.", bounds=(1, 512))
-    num_blocks: int | None = _option(None, "The pool's size in blocks.", bounds=(1, MAX_BLOCKS))
-    kv_cache_memory_bytes: int | None = _option(None, "The pool's size in bytes.", bounds=(1, None))
-    gpu_memory_utilization: float = _option(0.9, "The share of a GPU's memory to fill, if no size is given.")
-    num_host_blocks: int = _option(0, "The host tier's size in blocks.", bounds=(0, MAX_BLOCKS))
-    enable_prefix_caching: bool = _option(True, "Reuse the blocks of a prefix that was computed before.")
-    eviction_policy: str = _option("lru", "Which cached block is given up for room.", tuple(POLICIES))
-    preemption_mode: str = _option(
+    layers_per_group: int | None = setting(None, "Layers that share one block table.", bounds=(1, None))
+    device_map: str | None = setting(None, "Layers by device, as in 0-14=cuda:0,15-29=cuda:1.")
+    load_format: str = setting("auto", "dummy gives random weights at the model's shape.", ("auto", "dummy"))
+    block_size: int = setting(16, "Tokens in a block: a power of two from 1 to 512.", bounds=(1, 512))
+    num_blocks: int | None = setting(None, "The pool's size in blocks.", bounds=(1, MAX_BLOCKS))
+    kv_cache_memory_bytes: int | None = setting(None, "The pool's size in bytes.", bounds=(1, None))
+    gpu_memory_utilization: float = setting(0.9, "The share of a GPU's memory to fill, if no size is given.")
+    num_host_blocks: int = setting(0, "The host tier's size in blocks.", bounds=(0, MAX_BLOCKS))
+    enable_prefix_caching: bool = setting(True, "Reuse the blocks of a prefix that was computed before.")
+    eviction_policy: str = setting(
+        "lru", f"Which cached block is given up for room: {', '.join(POLICIES)}, or file.py:Class."
+    )
+    policy_params: str | None = setting(
+        None, "Keywords for the eviction policy, as in small=0.2,threshold=1."
+    )
+    allocator: str = setting(
+        "paged", "Paging, or a baseline that reserves contiguous memory.", ("paged", *RESERVATIONS)
+    )
+    preemption_mode: str = setting(
         "recompute", "What becomes of a request that must give up its blocks.", ("recompute", "swap")
     )
-    scheduling_policy: str = _option(
+    scheduling_policy: str = setting(
         "fcfs", "The order in which requests are served.", tuple(SCHEDULING_POLICIES)
     )
-    max_num_seqs: int | None = _option(None, "The most sequences that run at once.", bounds=(1, 4096))
-    max_num_batched_tokens: int | None = _option(None, "The most tokens in one step.", bounds=(1, 262_144))
-    max_model_len: int | None = _option(None, "The longest sequence, prompt included.", bounds=(2, None))
-    enforce_eager: bool = _option(False, "Switch graphs off.")
-    num_threads: int | None = _option(None, "Threads for the CPU kernels.", bounds=(1, 1024))
-    seed: int = _option(0, "Seeds the requests that have no seed of their own.", bounds=(0, 2**63 - 1))
+    max_num_seqs: int | None = setting(None, "The most sequences that run at once.", bounds=(1, 4096))
+    max_num_batched_tokens: int | None = setting(None, "The most tokens in one step.", bounds=(1, 262_144))
+    max_model_len: int | None = setting(None, "The longest sequence, prompt included.", bounds=(2, None))
+    enforce_eager: bool = setting(False, "Switch graphs off.")
+    num_threads: int | None = setting(None, "Threads for the CPU kernels.", bounds=(1, 1024))
+    seed: int = setting(0, "Seeds the requests that have no seed of their own.", bounds=(0, 2**63 - 1))
 
     @classmethod
     def from_options(cls, **options: Any) -> "EngineConfig":
@@ -70,19 +95,15 @@ class EngineConfig:
         return cls(**options)
 
     def __post_init__(self) -> None:
-        for option in fields(self):
-            value = getattr(self, option.name)
-            if choices := option.metadata["choices"]:
-                value = str(value).removeprefix("torch.")
-                check_names(option.name, [value], choices)
-            elif (bounds := option.metadata["bounds"]) and (value is not None or option.default is not None):
-                value = check_integer(option.name, value, *bounds)
-            elif option.type is bool:
-                check_flag(option.name, value)
-            object.__setattr__(self, option.name, "fp8" if value in FP8_SPELLINGS else value)
+        check_fields(self)
+        if self.kv_cache_dtype in FP8_SPELLINGS:
+            object.__setattr__(self, "kv_cache_dtype", "fp8")
         object.__setattr__(self, "device", check_device_name(self.device))
-        if isinstance(ranges := self.device_map, dict):
-            object.__setattr__(self, "device_map", ",".join(f"{key}={name}" for key, name in ranges.items()))
+        for name in "device_map", "policy_params":
+            if isinstance(pairs := getattr(self, name), dict):
+                object.__setattr__(self, name, ",".join(f"{key}={value}" for key, value in pairs.items()))
+        split_name(str(self.eviction_policy))
+        parse_params(self.policy_params and str(self.policy_params))
         self._check_together()
 
     def _check_together(self) -> None:
@@ -93,6 +114,8 @@ class EngineConfig:
             raise KvlabError("num_blocks and kv_cache_memory_bytes both set the pool's size. Give only one.")
         if self.preemption_mode == "swap" and not self.num_host_blocks:
             raise KvlabError("preemption_mode swap needs a host tier to swap to. Set num_host_blocks.")
+        if self.allocator != "paged" and self.num_host_blocks:
+            raise KvlabError(f"allocator {self.allocator} never swaps or caches. Leave out num_host_blocks.")
         if self.device_map is not None and self.device != "auto":
             raise KvlabError("device and device_map both say where the model runs. Give only one.")
 

@@ -6,7 +6,8 @@ from numbers import Integral
 from os import PathLike
 from typing import Any
 
-from kvlab.engine import Engine, Prompt
+from kvlab.base_engine import Prompt
+from kvlab.engine import Engine
 from kvlab.errors import KvlabError
 from kvlab.models.chat_template import Conversation
 from kvlab.outputs import RequestOutput

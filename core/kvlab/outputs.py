@@ -39,8 +39,7 @@ class Delta(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True)
-class StepStats:
+class StepStats(NamedTuple):
     """One step's work, and the pool as the step left it. These are the columns of steps.csv."""
 
     step: int
@@ -60,6 +59,10 @@ class StepStats:
     host_blocks: int  # used or cached
     graph_bucket: int  # 0 if the step ran eagerly
     device_ms: float  # from the upload to the last sampled token; on a GPU, by its own clock
+    reserved_slots: int  # among the wasted, those that their sequences will fill
+    context_tokens: int  # that attention read
+    attention_pairs: int
+    swapped_blocks: int  # out and in
 
 
 @dataclass(frozen=True)

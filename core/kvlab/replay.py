@@ -18,9 +18,12 @@ class TierState:
     empty: OrderedDict[int, None] = field(default_factory=OrderedDict)
     idle: OrderedDict[int, None] = field(default_factory=OrderedDict)  # in order of release
 
-    def free_queue(self) -> list[int]:
-        """Next to be taken first, if the policy is LRU."""
-        return [*range(self.num_touched, self.num_blocks), *self.empty, *self.idle]
+    def free_queue(self, policy: str = "lru") -> list[int]:
+        """Next to be taken first. Events tell that order for LRU and FIFO only."""
+        idle = list(self.idle)
+        if policy == "fifo":
+            idle = [b for b in idle if b not in self.cached] + [b for b in self.cached if b in self.idle]
+        return [*range(self.num_touched, self.num_blocks), *self.empty, *idle]
 
     def copy(self) -> "TierState":
         parts = (

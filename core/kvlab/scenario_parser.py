@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from kvlab.blocks.eviction import POLICIES
 from kvlab.errors import KvlabError, check_names, unknown
 
 MAX_LINE_TOKENS = 1_000_000
@@ -119,6 +120,7 @@ def _pool_options(options: dict[str, str]) -> dict[str, Any]:
 
 def _pool_value(name: str, value: str) -> Any:
     if name == "policy":
+        check_names("policy", [value], POLICIES)  # a scenario may come from a link, so it cannot name a file
         return value
     if name in ("empty_first", "dedup", "prefix_caching"):
         if value not in _FLAGS:

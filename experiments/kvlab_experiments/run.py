@@ -7,28 +7,24 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import xxhash
 
-import kvlab
 from kvlab import KvlabError
-from kvlab.cache import CacheSpec
+from kvlab.base_engine import BaseEngine
 from kvlab.events import Event
-from kvlab.models.source import open_model
 from kvlab.outputs import EngineStats
 from kvlab.progress import OnProgress, Progress, ignore
 from kvlab_experiments.commands import Commands
 from kvlab_experiments.driver import Driver
+from kvlab_experiments.engines import start_engine
 from kvlab_experiments.results.event_log import WORTH_AN_INDEX, EventReader, EventWriter
 from kvlab_experiments.results.folder import FORMAT_VERSION, RunFolder, Status
 from kvlab_experiments.results.recorder import Recorder
+from kvlab_experiments.results.shared_table import append_row
 from kvlab_experiments.results.summary import measurements, versions
-from kvlab_experiments.results.tables import Row, append_row
-from kvlab_experiments.settings import RunSettings
-
-if TYPE_CHECKING:
-    from kvlab import Engine
+from kvlab_experiments.results.tables import Row
+from kvlab_experiments.settings import SHAPING, SYNTHETIC, RunSettings
 
 STATUS_EVERY_S, QUEUE_POLL_S = 0.2, 0.5
 POLL_S = 0.05  # the longest sleep, so that a command is never kept waiting
@@ -51,18 +47,20 @@ class Run:
         self._on_progress, self._on_note, self._should_stop = on_progress, on_note, should_stop
         self._commands = Commands(self.folder.commands_file)
         self._events: list[Event] | None = [] if settings.record == "events" else None
-        self._engine: Engine | None = None
+        self._engine: BaseEngine | None = None
         self._log: EventWriter | None = None
         self._cancelled, self._reported = False, ("", 0.0)
-        self.folder.workload_file.write_bytes(self.workload.to_jsonl().encode())
+        self._mode = "simulated" if settings.simulate else "measured"
+        with self.folder.workload_file.open("wb") as file:
+            file.writelines(json.dumps(item.to_json()).encode() + b"\n" for item in self.workload.items)
         self._write_settings()
-        self.recorder = Recorder(self.folder)
+        self.recorder = Recorder(self.folder, keep_text=not settings.simulate)
 
     def execute(self, queue: bool = False) -> Row:
         """However the run ends, it gets a status and a row. An error is raised again after that."""
         try:
             with closing(self.recorder):
-                if queue:
+                if queue and not self.settings.simulate:
                     self._wait_for_turn()
                 self._drive(self._start_engine())
         except KeyboardInterrupt:
@@ -87,26 +85,18 @@ class Run:
                 (log := EventReader(self.folder.events_file)).refresh()
                 log.save_index()
 
-    def _start_engine(self) -> "Engine":
+    def _start_engine(self) -> BaseEngine:
         for note in self.workload.notes:
             self._on_note(note)
-        config = self.settings.engine
-        self._report_start(Progress("Opening the model"))
-        model = open_model(self.settings.model, config.load_format == "dummy", self._report_start)
-        options = asdict(config)
-        if not config.num_blocks and not config.kv_cache_memory_bytes:
-            groups = CacheSpec(
-                model.config.layers, config.block_size, layers_per_group=config.layers_per_group
-            ).groups
-            options["num_blocks"] = self.workload.default_pool(model.tokenizer, groups)
-        self._report_start(Progress("Starting torch"))
-        self._engine = kvlab.Engine(model, events=self._events, on_progress=self._report_start, **options)
+        self._engine = start_engine(
+            self.settings, self.workload, self.folder, self._events, self._report_start
+        )
         self._write_settings()
         for note in self._engine.setup.notices:
             self._on_note(note)
         return self._engine
 
-    def _drive(self, engine: "Engine") -> None:
+    def _drive(self, engine: BaseEngine) -> None:
         with ExitStack() as stack:
             if self._events is not None:
                 piece = engine.model.tokenizer.piece if engine.model.tokenizer else None
@@ -114,13 +104,23 @@ class Run:
             self._write_events()
             driver = Driver(engine, self.workload, self.recorder, self.settings.raw)
             while self._obey(driver) and (engine.has_unfinished_requests() or self.workload.interactive):
-                if self._commands.may_step() and driver.step():
-                    self._write_events()
-                else:
+                if not (self._commands.may_step() and driver.step()):
                     time.sleep(min(POLL_S, engine.idle_time() or POLL_S))
+                    continue
+                self._write_events()
+                if self.settings.simulate and not self._commands.paused:
+                    self._hurry(driver, engine)
             driver.abort_all()
             if driver.step():  # it reports the pool after those aborts
                 self._write_events()
+
+    def _hurry(self, driver: Driver, engine: BaseEngine) -> None:
+        """A simulated step takes less time than a look for commands."""
+        until = time.monotonic() + POLL_S
+        while engine.has_unfinished_requests() and time.monotonic() < until:
+            driver.coast()
+            driver.step()
+            self._write_events()
 
     def _write_events(self) -> None:
         if self._log and self._events is not None:
@@ -159,21 +159,17 @@ class Run:
 
     def _write_settings(self) -> None:
         setup = asdict(self._engine.setup) if self._engine else None
-        about = {"mode": "measured", "started": self.started, "workload_name": self.workload.name}
+        about = {"mode": self._mode, "started": self.started, "workload_name": self.workload.name}
         self.folder.write_settings(
             {**about, "settings": asdict(self.settings), "setup": setup, "versions": versions()}
         )
 
     def _conclude(self, state: str, message: str = "") -> Row:
         row = self._row(state, message)
-        table = self.folder.path.parent / "runs.csv"
         self.folder.write_summary(row)
         try:
-            append_row(table, row)
-        except (OSError, KvlabError) as error:
-            raise KvlabError(
-                f"{table} cannot be updated ({error}). The row is in {self.folder.summary_file}."
-            ) from error
+            if held := append_row(self.folder.path.parent / "runs.csv", row):
+                self._on_note(held)
         finally:
             self.folder.write_status(Status(state, message))
         return row
@@ -184,22 +180,26 @@ class Run:
             self._engine.stats if self._engine else EngineStats(),
             setup.bytes_per_block if setup else 0,
         )
+        unused = () if settings.workload == "synthetic" else SYNTHETIC
         config = setup.config if setup else settings.engine
         return {
             "run_id": self.folder.run_id,
             "format_version": FORMAT_VERSION,
             "started": self.started,
             "status": state,
-            "mode": "measured",
+            "mode": self._mode,
             "model": settings.model,
             "workload": self.workload.name,
             "workload_checksum": xxhash.xxh3_64_hexdigest(self.folder.workload_file.read_bytes()),
             **{name: getattr(setup, name, None) for name in ("device_name", "graphs")},
             **asdict(config),
+            **({"device": settings.hardware, "backend": "cost model"} if settings.simulate else {}),
             "kv_cache_memory_bytes": setup and block_bytes * (config.num_blocks or 0),
             **measurements(self.recorder, stats, block_bytes, settings.latency_limits),
             **{name: getattr(setup, name, None) for name in ("load_s", "compile_s", "capture_s")},
             **{name: getattr(settings, name) for name in ("record", "raw", "slo_ttft_ms", "slo_tpot_ms")},
+            **{name: None if name in unused else getattr(settings, name) for name in SHAPING},
+            "skipped_rows": self.workload.skipped_rows,
             **versions(),
             "error": message,
         }

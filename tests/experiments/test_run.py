@@ -16,7 +16,7 @@ from kvlab import EngineConfig, KvlabError
 from kvlab.events import BlockHeld
 from kvlab_experiments.results.event_log import EventReader
 from kvlab_experiments.results.folder import RunFolder
-from kvlab_experiments.results.tables import append_row
+from kvlab_experiments.results.shared_table import append_row
 from kvlab_experiments.run import Run
 from kvlab_experiments.settings import RunSettings
 from support import kvlab_command, run_kvlab

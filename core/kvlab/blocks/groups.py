@@ -1,6 +1,7 @@
 """Layer groups: the layers that share a block table. How many blocks each needs follows from its window."""
 
 from bisect import bisect_right
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -19,6 +20,18 @@ class LayerGroups:
         """The first logical block that the token at `position` attends to."""
         window = self.windows[group]
         return 0 if window is None else max(0, position - window + 1) // self.block_size
+
+    def attention_work(self, chunks: Iterable[tuple[int, int]]) -> tuple[int, int]:
+        """The tokens read and the scores computed for (start, count) chunks, in the mean group."""
+        tokens = pairs = 0
+        for start, count in chunks:
+            for window in self.windows:
+                end = start + count
+                window = window or end
+                tokens += min(end, count + window - 1)
+                growing = max(0, min(end, window) - start)  # queries that see less than a whole window
+                pairs += growing * (2 * start + growing + 1) // 2 + (count - growing) * window
+        return tokens // len(self.windows), pairs // len(self.windows)
 
     def peak_blocks(self, num_tokens: int, chunk: int, shared_tokens: int = 0) -> int:
         """The most blocks of its own that a sequence holds on its way to `num_tokens`, `chunk` at a time."""

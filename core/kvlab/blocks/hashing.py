@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import xxhash
 
@@ -10,8 +10,7 @@ HashFunction = Callable[[bytes], int]
 xxh3: HashFunction = xxhash.xxh3_128_intdigest
 
 
-@dataclass(frozen=True, slots=True)
-class BlockKey:
+class BlockKey(NamedTuple):
     """The hash finds a block, and the other fields confirm it: keys are equal only if all of them are."""
 
     hash: int

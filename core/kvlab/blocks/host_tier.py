@@ -40,7 +40,7 @@ class HostTier:
         """Save the content of a block that the device is evicting, if there is room."""
         if self.pool.num_free and not self.pool.index.find(key):
             copy = self.pool.take_unowned(needed_by)
-            self.pool.publish(copy, key)
+            self.pool.publish(copy, key, block.request)
             self.in_transit.append(copy)
             transfers.swap_out.append((block.id, copy.id))
 
@@ -84,5 +84,5 @@ def _copy_to(
     copy = pool.take(entry, cause, source=block.id)
     pairs.append((block.id, copy.id))
     if block.key:
-        pool.publish(copy, block.key)
+        pool.publish(copy, block.key, block.request)
     return copy

@@ -5,7 +5,8 @@ A method that returns False found no room, and changed nothing.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from kvlab.blocks.block import Block
 from kvlab.blocks.eviction import EvictionPolicy
@@ -33,6 +34,7 @@ class BlockManager:
         num_host_blocks: int = 0,
         enable_prefix_caching: bool = True,
         eviction_policy: str | EvictionPolicy = "lru",
+        policy_params: Mapping[str, Any] | None = None,
         empty_first: bool = True,
         dedup: bool = True,
         hash_function: HashFunction = xxh3,
@@ -45,7 +47,7 @@ class BlockManager:
         windows = [window if window is None else check_integer("window", window, 2) for window in windows]
         self.groups = LayerGroups(block_size, tuple(windows))
         self.events = events
-        self.pool = BlockPool(num_blocks, eviction_policy, events, empty_first)
+        self.pool = self._make_pool(num_blocks, eviction_policy, empty_first, policy_params)
         self.pool.on_evict = self._on_evict
         self.host = HostTier(num_host_blocks, self.pool, events)
         self.cache = PrefixCache(self.groups, self.pool, self.host.pool, hash_function, dedup)
@@ -59,6 +61,9 @@ class BlockManager:
     def emit(self, event: Event) -> None:
         if self.events is not None:
             self.events.append(event)
+
+    def check(self, seq: Sequence, num_seqs: int) -> None:
+        """Refuse a sequence that fits the pool but could never be placed in it. With paging there is none."""
 
     def lookup(self, seq: Sequence, num_tokens: int | None = None) -> Prefix:
         """What the cache has of a sequence that holds no blocks, or of its first `num_tokens`."""
@@ -176,19 +181,33 @@ class BlockManager:
         return entries - self.pool.num_used
 
     def wasted_slots(self) -> int:
-        """The empty slots of blocks in use. Only a table's last block has any."""
-        tails = {
-            table.ids[-1]: len(table) * self.block_size - seq.num_computed_tokens
-            for seq in self.sequences.values()
-            for table in seq.block_tables
-            if not seq.swapped
-        }
-        return sum(tails.values())
+        return self.unfilled_slots()[0]
+
+    def unfilled_slots(self) -> tuple[int, int]:
+        """The empty slots of blocks in use, and how many of them will be filled by max_length."""
+        tails, wasted, reserved = set(), 0, 0
+        for seq in self.sequences.values():
+            for table in () if seq.swapped else seq.block_tables:
+                if table.ids[-1] not in tails:  # forks may share theirs
+                    tails.add(table.ids[-1])
+                    room = (table.start + len(table.ids)) * self.block_size
+                    wasted += room - seq.num_computed_tokens
+                    reserved += seq.fillable(room) - seq.num_computed_tokens
+        return wasted, reserved
+
+    def _make_pool(
+        self,
+        num_blocks: int,
+        policy: str | EvictionPolicy,
+        empty_first: bool,
+        params: Mapping[str, Any] | None,
+    ) -> BlockPool:
+        return BlockPool(num_blocks, policy, self.events, empty_first, policy_params=params)
 
     def _claim(self, seq: Sequence, prefix: Prefix) -> None:
         # Hold every hit before taking any block, which could evict one of them.
         for entry, block in prefix.on_device:
-            self.pool.hold(block, entry, "hit")
+            self.pool.hit(block, entry, "hit", seq.request)
         for _, block in prefix.on_host:
             self.host.keep(block)
         fetched = [(entry, self.host.fetch(block, entry, self._transfers)) for entry, block in prefix.on_host]

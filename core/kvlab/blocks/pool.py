@@ -1,9 +1,10 @@
 """A fixed set of blocks with ref counts. A block is in use, cached (idle but findable) or empty."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from kvlab.blocks.block import Block
+from kvlab.blocks.block import NO_REQUEST, Block, RequestInfo
 from kvlab.blocks.eviction import EvictionPolicy, make_policy
 from kvlab.blocks.hashing import BlockKey, hex_digits
 from kvlab.blocks.prefix_index import PrefixIndex
@@ -13,7 +14,7 @@ from kvlab.events import BlockCached, BlockEvicted, BlockHeld, BlockReleased, Ev
 
 
 class BlockPool:
-    """Every operation is O(1) in the size of the pool."""
+    """Every operation is O(1) in the size of the pool, if the policy's are."""
 
     def __init__(
         self,
@@ -22,13 +23,15 @@ class BlockPool:
         events: list[Event] | None,
         empty_first: bool = True,
         host: bool = False,
+        policy_params: Mapping[str, Any] | None = None,
     ) -> None:
         self.num_blocks = num_blocks
         self.blocks: list[Block] = []  # those used so far; the rest are made when first taken
         self.index = PrefixIndex()
-        self.policy_name, self._idle = make_policy(policy)
+        self.policy_name, self._idle = make_policy(policy, num_blocks, policy_params)
         self.on_evict: Callable[[Block, BlockKey, str], None] = lambda block, key, seq: None
-        self.num_used = self.num_shared = self.num_cached = self.num_evictions = 0
+        self.num_used = self.num_shared = self.num_cached = self.num_evictions = self._num_published = 0
+        self.now = 0.0  # set by the caller, for policies that go by time
         self._empty: deque[Block] = deque()
         self._events, self._empty_first, self._host = events, empty_first, host
 
@@ -42,8 +45,12 @@ class BlockPool:
         return self.num_free - self.num_cached
 
     def free_queue(self) -> list[int]:
-        """Every block with no reference, next to be taken first."""
-        released = [*self._empty, *self._idle.order()]
+        """Every block with no reference, next to be taken first. Not every policy knows its order ahead."""
+        if order := getattr(self._idle, "order", None):
+            released = [*self._empty, *order()]
+        else:
+            empty = set(self._empty)
+            released = [*self._empty, *(b for b in self.blocks if not b.ref_count and b not in empty)]
         return [*range(len(self.blocks), self.num_blocks), *(block.id for block in released)]
 
     def take(self, owner: Entry, cause: HoldCause, source: int | None = None) -> Block:
@@ -76,6 +83,12 @@ class BlockPool:
         if self._events is not None and owner:
             self._events.append(BlockHeld(*owner, block.id, cause, self._host))
 
+    def hit(self, block: Block, owner: Entry, cause: HoldCause, request: RequestInfo) -> None:
+        """Hold a block whose content a request would otherwise have a copy of."""
+        self.hold(block, owner, cause)
+        block.hits += 1
+        block.request = request
+
     def release(self, block: Block, owner: Entry | None, cause: ReleaseCause) -> None:
         """Drop a reference. A block that loses its last keeps its content until it is taken again."""
         block.ref_count -= 1
@@ -83,6 +96,7 @@ class BlockPool:
             self.num_shared -= 1
         elif block.ref_count == 0:
             self.num_used -= 1
+            block.used_at = self.now
             self.num_cached += block.key is not None
             if block.key is None and self._empty_first:
                 self._empty.append(block)
@@ -91,8 +105,10 @@ class BlockPool:
         if self._events is not None and owner:
             self._events.append(BlockReleased(*owner, block.id, cause, self._host))
 
-    def publish(self, block: Block, key: BlockKey) -> None:
+    def publish(self, block: Block, key: BlockKey, request: RequestInfo = NO_REQUEST) -> None:
         """Offer a full block to later sequences."""
+        block.serial, block.hits, block.cached_at, block.request = self._num_published, 0, self.now, request
+        self._num_published += 1
         if self.index.add(block, key) and self._events is not None:
             parent = None if key.parent is None else hex_digits(key.parent)
             content = hex_digits(key.hash), parent, key.depth, key.group, list(key.tokens)

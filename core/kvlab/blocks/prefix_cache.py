@@ -59,10 +59,10 @@ class PrefixCache:
         if self._dedup and (twin := self._pool.index.find(key)):
             entry = Entry(seq.id, group, index)
             self._pool.release(block, entry, "merge")
-            self._pool.hold(twin, entry, "merge")
+            self._pool.hit(twin, entry, "merge", seq.request)
             table[index] = twin.id
         else:
-            self._pool.publish(block, key)
+            self._pool.publish(block, key, seq.request)
         if index == 0:
             self.history.note_first_block(key)
 

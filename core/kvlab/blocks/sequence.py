@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from kvlab.blocks.block import NO_REQUEST, RequestInfo
 from kvlab.blocks.hashing import BlockKey
 
 
@@ -41,6 +42,12 @@ class Sequence:
     block_tables: list[BlockTable] = field(default_factory=list)  # one a layer group; none before admission
     block_keys: list[list[BlockKey]] = field(default_factory=list)  # a hash chain for each layer group
     swapped: bool = False  # its tables name host blocks
+    request: RequestInfo = NO_REQUEST
+    max_length: int | None = None  # the most tokens that it can come to have, if that is known
+
+    def fillable(self, slots: int) -> int:
+        """How many of its first `slots` it can come to fill. Its last token is never computed."""
+        return min(slots, self.max_length - 1) if self.max_length else slots
 
     def entries(self) -> Iterator[tuple[Entry, int]]:
         """Every place in its tables, with the id of the block there."""

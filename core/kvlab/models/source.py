@@ -22,6 +22,11 @@ class ModelSource:
     eos_token_ids: frozenset[int]
     folder: Path | None  # of its weights; None for random ones
 
+    def max_len(self, asked: int | None) -> int:
+        if asked and asked > (positions := self.config.max_model_len):
+            raise KvlabError(f"max_model_len is {asked:,}, but {self.name} has {positions:,} positions.")
+        return asked or self.config.max_model_len
+
 
 def read_config(model: str | PathLike[str]) -> ModelConfig:
     """The shape of a built-in model, a preset, a config.json, a folder or a model on the hub."""
@@ -33,14 +38,14 @@ def read_raw_config(model: str | PathLike[str]) -> dict[str, Any]:
 
 
 def open_model(
-    model: str | PathLike[str], dummy: bool = False, on_progress: OnProgress = ignore
+    model: str | PathLike[str], dummy: bool = False, on_progress: OnProgress = ignore, must_run: bool = True
 ) -> ModelSource:
     if not isinstance(model, str | PathLike):
         raise KvlabError(f"A model is a hub name, a folder or a built-in such as tiny, not {model!r}.")
     name = str(model)
     raw, folder, on_hub = _locate(name, on_progress)
     config = parse_config(raw)
-    if config.unsupported:  # found out before any weights are downloaded
+    if config.unsupported and must_run:  # found out before any weights are downloaded
         raise KvlabError(f"kvlab cannot run {name}: {'; '.join(config.unsupported)}.")
     if folder is None:
         if name not in TINY_MODELS and not dummy:

@@ -2,15 +2,15 @@
 
 import time
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
+from kvlab.base_engine import Setup
 from kvlab.cache.engine import CacheEngine
 from kvlab.config import EngineConfig
 from kvlab.cores import usable_cores
 from kvlab.devices import TORCH_DTYPES, CudaDevice
 from kvlab.devices.failures import failure_explained
-from kvlab.errors import KvlabError
 from kvlab.models.builder import Builder
 from kvlab.models.checkpoint import RandomCheckpoint, SafetensorsCheckpoint
 from kvlab.models.decoder import Decoder
@@ -25,21 +25,6 @@ from kvlab.runner.pool_size import count_blocks
 from kvlab.runner.rehearsal import heaviest_step, warm_up
 
 
-@dataclass(frozen=True)
-class Setup:
-    """What an engine runs on."""
-
-    config: EngineConfig  # with no choice left open
-    device_name: str
-    graphs: str  # cuda, replay or off
-    bytes_per_block: int
-    weight_bytes: int
-    notices: tuple[str, ...]  # choices that the user might not expect
-    load_s: float
-    compile_s: float
-    capture_s: float
-
-
 class Startup:
     def __init__(self, source: ModelSource, config: EngineConfig, on_progress: OnProgress) -> None:
         self._model, self._config, self._on_progress = source.config, config, on_progress
@@ -48,11 +33,7 @@ class Startup:
         devices = [where.device for where in self._places]
         self.max_seqs = config.max_num_seqs or min(device.max_num_seqs for device in devices)
         self.budget = config.max_num_batched_tokens or min(d.max_num_batched_tokens for d in devices)
-        self.max_len = config.max_model_len or self._model.max_model_len
-        if self.max_len > (positions := self._model.max_model_len):
-            raise KvlabError(
-                f"max_model_len is {self.max_len:,}, but {source.name} has {positions:,} positions."
-            )
+        self.max_len = source.max_len(config.max_model_len)
         self._checkpoint = SafetensorsCheckpoint(source.folder) if source.folder else RandomCheckpoint()
 
     def run(self) -> tuple[ModelRunner, Setup]:

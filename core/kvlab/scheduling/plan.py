@@ -24,3 +24,5 @@ class StepPlan:
     draws: list[Draw]
     prefill_tokens: int = 0
     decode_tokens: int = 0
+    context_tokens: int = 0  # that attention reads
+    attention_pairs: int = 0  # of a query and a key

@@ -16,7 +16,11 @@ def by_priority(request: Request) -> tuple[float, ...]:
     return request.priority, *by_arrival(request)
 
 
-SCHEDULING_POLICIES: dict[str, Rank] = {"fcfs": by_arrival, "priority": by_priority}
+SCHEDULING_POLICIES: dict[str, Rank] = {
+    "fcfs": by_arrival,
+    "priority": by_priority,
+    "longest_prefix": by_arrival,
+}
 
 
 class RequestQueue:
@@ -39,6 +43,18 @@ class RequestQueue:
 
     def first(self) -> Request | None:
         return self._heap[0][1] if self._heap else None
+
+    def head(self, count: int) -> list[Request]:
+        """The first `count`, in order. A heap entry's children are the only new candidates for the next."""
+        found: dict[Request, None] = {}
+        frontier = [(self._heap[0][0], 0)] if self._heap else []
+        while frontier and len(found) < count:
+            _, index = heapq.heappop(frontier)
+            if (request := self._heap[index][1]) in self._members:
+                found[request] = None
+            for child in range(2 * index + 1, min(2 * index + 3, len(self._heap))):
+                heapq.heappush(frontier, (self._heap[child][0], child))
+        return list(found)
 
     def discard(self, request: Request) -> None:
         self._members.discard(request)

@@ -1,9 +1,10 @@
 """A request, and the sequences that answer it: one, or several samples or beams."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from kvlab.blocks import Chunk, Sequence
+from kvlab.blocks import Chunk, RequestInfo, Sequence
 from kvlab.outputs import CompletionOutput, FinishReason, RequestOutput
 from kvlab.sampling_params import SamplingParams
 from kvlab.scheduling.text_stream import Decode, TextStream
@@ -48,13 +49,15 @@ class Request:
     priority: int = 0  # lower goes first, under the priority policy
     seed: int = 0
     eos_token_ids: frozenset[int] = frozenset()
-    decode: Decode = lambda token_ids: ""
+    decode: Decode | None = None  # without one, there is no text
     prompt: str | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)  # for an eviction policy
 
     number: int = field(default=0, init=False)  # in order of submission
     max_chunk: int = field(default=0, init=False)
     num_forks: int = field(default=0, init=False)
     num_preemptions: int = field(default=0, init=False)
+    times_overtaken: int = field(default=0, init=False)
     num_cached_tokens: int = field(default=0, init=False)
     miss_reason: str | None = field(default=None, init=False)
     first_token_time: float | None = field(default=None, init=False)
@@ -62,7 +65,11 @@ class Request:
     def __post_init__(self) -> None:
         params = self.params
         stream = TextStream.after(self.prompt_token_ids, self.decode, tuple(params.stop or ()))
-        self.sequences = [Completion(self.id, self.prompt_token_ids.copy(), params.cache_salt, stream=stream)]
+        length = len(self.prompt_token_ids)
+        first = Completion(self.id, self.prompt_token_ids.copy(), params.cache_salt, stream=stream)
+        first.request = RequestInfo(self.id, self.arrival_time, self.priority, length, self.metadata)
+        first.max_length = params.max_tokens and length + params.max_tokens
+        self.sequences = [first]
         self.parked: list[Completion] = []  # samples that wait until their siblings are done
         self.done: list[Completion] = []
         self.stop_token_ids = {

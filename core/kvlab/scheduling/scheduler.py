@@ -14,6 +14,7 @@ from kvlab.scheduling.regrow import plan_branches
 from kvlab.scheduling.request import Completion, Request, Token
 
 Batch = list[tuple[Request, list[Chunk]]]
+LOOK_AHEAD = 32  # longest_prefix chooses among this many, and lets none be overtaken more often
 
 
 class Scheduler:
@@ -35,19 +36,31 @@ class Scheduler:
             max_model_len,
         )
         self._swap, self._rank = preemption_mode == "swap", SCHEDULING_POLICIES[scheduling_policy]
+        self._by_prefix = scheduling_policy == "longest_prefix"
         self.requests: dict[str, Request] = {}  # all that have not finished
         self.future, self.waiting = RequestQueue(by_arrival), RequestQueue(self._rank)
         self.running: list[Request] = []  # by rank, so a victim from the end is never in the batch already
         self._capacity = manager.groups.longest_sequence(manager.pool.num_blocks, max_model_len)
-        self._growth = Growth(manager, max_length=min(max_model_len, self._capacity + 1))
+        self.max_length = min(max_model_len, self._capacity + 1)
+        self._growth = Growth(manager, self.max_length)
         self._num_added = 0
         self._finished: list[Request] = []
 
     def check(self, request: Request) -> None:
         """Refuse a request that could never run. One that merely cannot run now will wait."""
-        name, length, manager = f"Request {request.id}", len(request.prompt_token_ids), self.manager
+        name = f"Request {request.id}"
         if request.id in self.requests or "#" in request.id:
             raise KvlabError(f"{name} needs an id that is not in use and has no '#', which marks a fork.")
+        self.check_length(request.id, len(request.prompt_token_ids))
+        if request.params.num_seqs > self.max_num_seqs:
+            raise KvlabError(
+                f"{name} runs {request.params.num_seqs:,} sequences at once, but max_num_seqs is "
+                f"{self.max_num_seqs}. Raise that, or lower n or beam_width."
+            )
+        self.manager.check(request.sequences[0], request.params.num_seqs)
+
+    def check_length(self, request_id: str, length: int) -> None:
+        name, manager = f"Request {request_id}", self.manager
         if not length:
             raise KvlabError(f"{name} has an empty prompt. The model needs at least one token to go on from.")
         if length >= self.max_model_len:
@@ -60,11 +73,6 @@ class Scheduler:
                 f"{name} needs {manager.groups.peak_blocks(length, 1):,} blocks ({length:,} tokens at "
                 f"{manager.block_size} a block), but the pool has {manager.pool.num_blocks:,}. "
                 "Raise num_blocks or shorten the prompt."
-            )
-        if request.params.num_seqs > self.max_num_seqs:
-            raise KvlabError(
-                f"{name} runs {request.params.num_seqs:,} sequences at once, but max_num_seqs is "
-                f"{self.max_num_seqs}. Raise that, or lower n or beam_width."
             )
 
     def add(self, request: Request) -> None:
@@ -81,8 +89,12 @@ class Scheduler:
             return request.output(now)
         return None
 
+    def free_seats(self) -> int:
+        return self.max_num_seqs - sum(request.params.num_seqs for request in self.running)
+
     def schedule(self, now: float) -> StepPlan:
         self.manager.step += 1
+        self.manager.pool.now = now
         while (request := self.future.first()) and request.arrival_time <= now:
             self.future.discard(request)
             self.waiting.push(request)
@@ -169,19 +181,29 @@ class Scheduler:
         return False
 
     def _admit_waiting(self, batch: Batch, budget: int) -> None:
-        seats = self.max_num_seqs - sum(request.params.num_seqs for request in self.running)
+        if not (seats := self.free_seats()):
+            return
         being_filled = {key for _, chunks in batch for key in self._keys_filled_by(chunks)}
-        while budget and (request := self.waiting.first()) and request.params.num_seqs <= seats:
+        while budget and (request := self._next_waiting()) and request.params.num_seqs <= seats:
             swapped = request.sequences[0].swapped
             chunks = self._swap_in(request, budget) if swapped else self._admit(request, budget, being_filled)
             if not chunks:
                 return  # nobody overtakes, so a large request is never starved
+            if (first := self.waiting.first()) and first is not request:
+                first.times_overtaken += 1
             self.waiting.discard(request)
             insort(self.running, request, key=self._rank)
             batch.append((request, chunks))
             being_filled.update(self._keys_filled_by(chunks))
             budget -= sum(chunk.num_tokens for chunk in chunks)
             seats -= request.params.num_seqs
+
+    def _next_waiting(self) -> Request | None:
+        first = self.waiting.first()
+        if not self._by_prefix or not first or first.num_preemptions or first.times_overtaken >= LOOK_AHEAD:
+            return first
+        fresh = [request for request in self.waiting.head(LOOK_AHEAD) if not request.num_preemptions]
+        return max(fresh, key=lambda request: self.manager.lookup(request.sequences[0]).num_tokens)
 
     def _admit(self, request: Request, budget: int, being_filled: set[BlockKey]) -> list[Chunk]:
         manager, seq = self.manager, request.sequences[0]
@@ -249,7 +271,8 @@ class Scheduler:
         stats.copied_blocks += len(transfers.copy)
         stats.evictions = self._earlier_evictions + self.manager.pool.num_evictions
         prefill_tokens = sum(chunk.num_tokens for chunk in chunks) - decode_tokens
-        return StepPlan(transfers, chunks, draws, prefill_tokens, decode_tokens)
+        work = self.manager.groups.attention_work((seq.num_computed_tokens, count) for seq, count in chunks)
+        return StepPlan(transfers, chunks, draws, prefill_tokens, decode_tokens, *work)
 
     def _count_preemption(self, request: Request) -> None:
         request.num_preemptions += 1

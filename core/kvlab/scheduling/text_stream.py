@@ -13,7 +13,7 @@ _CONTEXT = 4  # prompt tokens that a decoder may need, to place spaces
 class TextStream:
     """Holds back part of a character, and whatever could turn out to be the start of a stop string."""
 
-    decode: Decode
+    decode: Decode | None
     stop: tuple[str, ...]
     context: list[int]  # the last tokens that became text
     pending: tuple[int, ...] = ()  # those after them, which end inside a character
@@ -22,11 +22,13 @@ class TextStream:
     num_sent: int = 0
 
     @classmethod
-    def after(cls, prompt: list[int], decode: Decode, stop: tuple[str, ...]) -> "TextStream":
+    def after(cls, prompt: list[int], decode: Decode | None, stop: tuple[str, ...]) -> "TextStream":
         context = prompt[-_CONTEXT:]
-        return cls(decode, stop, [] if decode(context).endswith(_BROKEN) else context)
+        return cls(decode, stop, [] if decode and decode(context).endswith(_BROKEN) else context)
 
     def push(self, token_id: int) -> None:
+        if not self.decode:
+            return
         self.pending += (token_id,)
         new = self._pending_text()
         whole = new.rstrip(_BROKEN)
@@ -40,11 +42,12 @@ class TextStream:
 
     def take(self, final: bool) -> str:
         """The text that is safe to show and has not been taken yet."""
-        end = len(self.text) - (0 if final else self._possible_stop())
+        end = len(self.text) - (0 if final or not self.stop else self._possible_stop())
         new, self.num_sent = self.text[self.num_sent : end], end
         return new
 
     def _pending_text(self) -> str:
+        assert self.decode
         return self.decode([*self.context, *self.pending])[len(self.decode(self.context)) :]
 
     def _accept(self, new: str) -> None:

@@ -11,7 +11,7 @@ from kvlab_experiments.cli.dashboard import dashboard
 from kvlab_experiments.cli.export import export
 from kvlab_experiments.cli.perplexity import perplexity
 from kvlab_experiments.cli.play import play
-from kvlab_experiments.cli.run import run
+from kvlab_experiments.cli.run import rerun, run
 from kvlab_experiments.cli.selftest import selftest
 from kvlab_experiments.cli.size import size
 
@@ -24,7 +24,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(dashboard)
-for command in (run, play, export, size, perplexity, selftest, bench):
+for command in (run, rerun, play, export, size, perplexity, selftest, bench):
     app.command()(command)
 
 

@@ -27,7 +27,7 @@ def bench(
     check_names("benchmark", chosen or [only], BENCHMARKS)
     from kvlab.devices.failures import out_of_memory_explained
     from kvlab_experiments.bench.suite import Suite
-    from kvlab_experiments.results.tables import append_row
+    from kvlab_experiments.results.shared_table import append_row
     from kvlab_experiments.subject import Subject
 
     subject, table = Subject(model, config), out.expanduser() / "bench.csv"
@@ -37,16 +37,17 @@ def bench(
         raise KvlabError(f"Results cannot be written to {out}: {error.strerror}.") from error
     suite, began, failed = Suite(subject), time.perf_counter(), False
     print(*subject.notices, f"Measuring {subject.description}", sep="\n", flush=True)
+    held = None
     for name in chosen:
         try:
             with out_of_memory_explained():
                 for figure in getattr(suite, name)():
                     print(f"{name:<12}{figure.case:<50}{figure.value:>12,.2f} {figure.unit}", flush=True)
-                    append_row(table, suite.row(name, figure))
+                    held = append_row(table, suite.row(name, figure))
         except Exception as error:  # the other benchmarks are still worth having
             failed = True
             said = error if isinstance(error, KvlabError | OSError) else traceback.format_exc()
             typer.echo(f"{name} failed: {said}", err=True)
-    print(f"That took {time.perf_counter() - began:.0f} s. The figures are in {table}.")
+    print(f"That took {time.perf_counter() - began:.0f} s.", held or f"The figures are in {table}.")
     if failed:
         raise typer.Exit(1)

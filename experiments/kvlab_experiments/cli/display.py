@@ -9,6 +9,11 @@ from rich.console import Console
 from kvlab.progress import Progress
 from kvlab_experiments.results.tables import Row
 
+_SOURCES = {
+    "measured": {"Measured on": "{device_name} ({device}), back end {backend}, graphs {graphs}"},
+    "simulated": {"Simulated": "{device_name}"},
+}
+
 
 class Display:
     def __init__(self) -> None:
@@ -47,10 +52,12 @@ class Display:
     def summary(self, row: Row, requests: list[Row], folder: Path) -> None:
         if failed := [request for request in requests if request["status"] == "failed"]:
             self.note(f"{len(failed):,} of {len(requests):,} requests could not run. {failed[0]['error']}")
+        if cut := sum(bool(request.get("cut_short")) for request in requests):
+            self.note(f"{cut:,} answers were cut short by max_model_len or the pool's size.")
         lines = {"Run": f"{row['run_id']}, {row['status']}"}
         if row["duration"]:
             forms = {
-                "Measured on": "{device_name} ({device}), back end {backend}, graphs {graphs}",
+                **_SOURCES[row["mode"]],
                 "Requests": "{completed:,} completed, {failed:,} failed, {aborted:,} aborted",
                 "Tokens": "{total_input_tokens:,} in ({cached_tokens:,} cached), {total_output_tokens:,} out",
                 "Throughput": "{output_throughput:,.1f} output tokens/s over {duration:,.2f} s",

@@ -1,23 +1,34 @@
-"""Turns the fields of EngineConfig into flags, so that the two cannot drift apart."""
+"""Turns the fields of EngineConfig and RunSettings into flags, so that they cannot drift apart."""
 
 import inspect
-from collections.abc import Callable
-from dataclasses import fields
+from collections.abc import Callable, Collection
+from dataclasses import Field, fields
 from typing import Annotated, Any
 
 import typer
 
 from kvlab import EngineConfig
-from kvlab_experiments.sizing import parse_bytes
+from kvlab_experiments.settings import RunSettings
 
 _BYTES = "kv_cache_memory_bytes"  # on the command line it may have a unit
+Command = Callable[..., None]
 
 
-def with_engine_options(command: Callable[..., None]) -> Callable[..., None]:
+def with_engine_options(command: Command) -> Command:
+    return _with_flags(command, list(fields(EngineConfig)))
+
+
+def with_settings(names: Collection[str] | None = None) -> Callable[[Command], Command]:
+    """Those of these names, or all and the engine's options."""
+    every = [part for part in (*fields(RunSettings), *fields(EngineConfig)) if part.name != "engine"]
+    return lambda command: _with_flags(command, [part for part in every if not names or part.name in names])
+
+
+def _with_flags(command: Command, options: list[Field[Any]]) -> Command:
     """Typer then passes a flag for each option to the command's `**options`."""
     signature = inspect.signature(command)
     parameters = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-    for option in fields(EngineConfig):
+    for option in options:
         choices = option.metadata["choices"]
         flag = typer.Option(
             help=option.metadata["help"] + (f" One of: {', '.join(choices)}." if choices else "")
@@ -31,5 +42,4 @@ def with_engine_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def engine_config(options: dict[str, Any]) -> EngineConfig:
-    memory = options[_BYTES]
-    return EngineConfig(**{**options, _BYTES: None if memory is None else parse_bytes(memory)})
+    return RunSettings.from_flat(**options).engine

@@ -10,43 +10,48 @@ import typer
 from typer import Option
 
 from kvlab import KvlabError
-from kvlab_experiments.cli.engine_options import engine_config, with_engine_options
-from kvlab_experiments.settings import DEFAULT_MODEL, RunSettings
-from kvlab_experiments.workloads import BUILT_IN
+from kvlab_experiments.cli.engine_options import with_settings
+from kvlab_experiments.settings import RunSettings
 
 CANCELLED = 130
+Out = Annotated[Path, Option(help="The results folder.")]
+ParentPid = Annotated[int | None, Option(hidden=True)]
 
 
-@with_engine_options
+@with_settings()
 def run(
-    model: Annotated[
-        str, Option(help="A hub name, a folder, or tiny, tiny-window or tiny-mla.")
-    ] = DEFAULT_MODEL,
-    workload: Annotated[str, Option(help=f"A file of prompts, or one of {', '.join(BUILT_IN)}.")] = "chat",
-    out: Annotated[Path, Option(help="The results folder.")] = Path("results"),
-    limit: Annotated[int | None, Option(help="Take only the first N requests.")] = None,
-    record: Annotated[str, Option(help="events, or metrics to leave out the event log.")] = "events",
-    raw: Annotated[bool, Option("--raw", help="Send prompts as they are, with no chat template.")] = False,
-    max_tokens: Annotated[int | None, Option(help="The longest answer.  [default: the workload's]")] = None,
-    temperature: Annotated[float | None, Option(help="0 is greedy.  [default: the workload's]")] = None,
-    ignore_eos: Annotated[bool | None, Option(help="Go on past the model's end of text.")] = None,
-    slo_ttft_ms: Annotated[
-        float | None, Option(help="Goodput's limit on the time to the first token.")
-    ] = None,
-    slo_tpot_ms: Annotated[
-        float | None, Option(help="Goodput's limit on the time for each later token.")
-    ] = None,
+    out: Out = Path("results"),
     run_id: Annotated[str | None, Option(help="The run folder's name.  [default: from the time]")] = None,
     queue: Annotated[bool, Option(help="Wait for the earlier runs in the results folder to end.")] = False,
-    parent_pid: Annotated[int | None, Option(hidden=True)] = None,
+    parent_pid: ParentPid = None,
     **options: Any,
 ) -> None:
-    """Run a workload through a model, and record it."""
+    """Run a workload through a model or a simulator, and record it."""
+    _record(RunSettings.from_flat(**options), out, run_id, queue, parent_pid)
+
+
+def rerun(
+    folder: Annotated[Path, typer.Argument(help="A run's folder, or a copy of it.")],
+    out: Out = Path("results"),
+    eviction_policy: Annotated[str | None, Option(help="The run's file.py:Class, if it had one.")] = None,
+    model: Annotated[str | None, Option(help="Where the run's model is now, if it was a folder.")] = None,
+) -> None:
+    """Repeat a run from its folder. A simulated one gives the same counts."""
+    from kvlab_experiments.rerun import settings_to_repeat
+
+    _record(settings_to_repeat(folder.expanduser(), eviction_policy, model), out)
+
+
+def _record(
+    settings: RunSettings,
+    out: Path,
+    run_id: str | None = None,
+    queue: bool = False,
+    parent_pid: int | None = None,
+) -> None:
     from kvlab_experiments.cli.display import Display
     from kvlab_experiments.run import Run
 
-    sampling, limits = (max_tokens, temperature, ignore_eos), (slo_ttft_ms, slo_tpot_ms)
-    settings = RunSettings(model, workload, limit, record, raw, *sampling, *limits, engine_config(options))
     interrupted = _catch_interrupts()
 
     def should_stop() -> bool:  # a run that the dashboard started does not outlive it

@@ -12,7 +12,7 @@ from kvlab import KvlabError
 from kvlab_experiments.results.folder import RunFolder
 
 FILES = (
-    *("run.json", "status.json", "summary.json"),
+    *("run.json", "status.json", "summary.json", "hardware.json", "answers.json"),
     *("requests.csv", "steps.csv", "events.jsonl", "workload.jsonl"),
 )
 MAX_UNPACKED_BYTES = 8 * 2**30

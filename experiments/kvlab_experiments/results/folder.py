@@ -43,6 +43,7 @@ class RunFolder:
         self.events_file, self.commands_file = path / "events.jsonl", path / "commands.jsonl"
         self.requests_file, self.steps_file = path / "requests.csv", path / "steps.csv"
         self.workload_file, self.summary_file = path / "workload.jsonl", path / "summary.json"
+        self.hardware_file, self.answers_file = path / "hardware.json", path / "answers.json"
 
     @classmethod
     def named(cls, results: Path, run_id: str) -> "RunFolder":

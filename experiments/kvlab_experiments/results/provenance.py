@@ -11,9 +11,12 @@ def provenance(about: dict[str, Any]) -> str:
     if not (setup := about.get("setup")):
         return ""
     config = setup["config"]
+    pool = f"{config['num_blocks']:,} blocks of {config['block_size']} tokens, {config['kv_cache_dtype']}."
+    if about["mode"] == "simulated":
+        return f"Simulated for {setup['device_name']}. No model ran. {pool}"
     threads = config["num_threads"]
     return (
         f"Measured on {setup['device_name']}: {_KERNELS[config['backend']]} {_GRAPHS[setup['graphs']]}"
         + (f", {threads} thread{'s' if threads > 1 else ''}" if config["backend"] == "cpu" else "")
-        + f". {config['num_blocks']:,} blocks of {config['block_size']} tokens, {config['kv_cache_dtype']}."
+        + f". {pool}"
     )

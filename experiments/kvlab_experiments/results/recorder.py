@@ -1,7 +1,7 @@
 """Writes a run's steps and requests as they happen, and keeps what its summary needs."""
 
 from array import array
-from dataclasses import fields
+from itertools import pairwise
 
 from kvlab import RequestOutput
 from kvlab.outputs import StepOutput, StepStats
@@ -12,12 +12,14 @@ REQUEST_COLUMNS = (
     *("request_id", "status", "finish_reason", "arrival_s", "input_tokens", "output_tokens", "num_outputs"),
     *("cached_tokens", "miss_reason", "preemptions", "ttft_ms", "tpot_ms", "e2el_ms", "text", "error"),
 )
-STEP_COLUMNS = tuple(column.name for column in fields(StepStats))
+STEP_COLUMNS = StepStats._fields
+_STEP_LINE = ",".join("%d" if kind is int else "%.6f" for kind in StepStats.__annotations__.values()) + "\r\n"
 OUTPUT_SEPARATOR = "\n\n----\n\n"  # between the samples or beams in a text cell
 
 
 class Recorder:
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, keep_text: bool = True) -> None:
+        self._keep_text = keep_text
         self.requests: list[Row] = []  # without their text
         self.itl_ms = array("d")
         self.duration = 0.0
@@ -27,7 +29,7 @@ class Recorder:
 
     def step(self, output: StepOutput) -> None:
         if stats := output.stats:
-            self._steps.write(vars(stats))
+            self._steps.write_lines(_STEP_LINE % stats)
             self.duration = stats.time_s
             for delta in output.deltas:
                 last = self._last_token_s.setdefault(delta.request_id, {})
@@ -35,7 +37,17 @@ class Recorder:
                     self.itl_ms.append(1000 * (stats.time_s - last[delta.sample]))
                 last[delta.sample] = stats.time_s
 
-    def finished(self, result: RequestOutput) -> None:
+    def decodes(self, steps: list[StepStats], request_ids: list[str]) -> None:
+        """Steps in each of which all these requests, with one sequence each, got a token."""
+        self._steps.write_lines("".join([_STEP_LINE % stats for stats in steps]))
+        self.duration = steps[-1].time_s
+        gaps = array("d", [1000 * (later.time_s - earlier.time_s) for earlier, later in pairwise(steps)])
+        for last in map(self._last_token_s.__getitem__, request_ids):
+            self.itl_ms.append(1000 * (steps[0].time_s - last[0]))
+            self.itl_ms += gaps
+            last[0] = self.duration
+
+    def finished(self, result: RequestOutput, cut_short: bool = False) -> None:
         self._last_token_s.pop(result.request_id, None)
         aborted = any(output.finish_reason == "abort" for output in result.outputs)
         lengths, first = [len(output.token_ids) for output in result.outputs], result.first_token_time
@@ -50,6 +62,7 @@ class Recorder:
             "cached_tokens": result.num_cached_tokens,
             "miss_reason": result.miss_reason,
             "preemptions": result.num_preemptions,
+            "cut_short": cut_short,
         }
         if first is not None:
             row["ttft_ms"] = 1000 * (first - result.arrival_time)
@@ -74,4 +87,4 @@ class Recorder:
 
     def _add(self, row: Row, text: str) -> None:
         self.requests.append(row)
-        self._requests.write({**row, "text": text})
+        self._requests.write({**row, "text": text if self._keep_text else ""})

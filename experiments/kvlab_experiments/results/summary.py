@@ -36,6 +36,7 @@ def measurements(
         "completed": len(completed),
         "failed": sum(request["status"] == "failed" for request in requests),
         "aborted": sum(request["status"] == "aborted" for request in requests),
+        "cut_short": sum(request["cut_short"] for request in completed),
         "duration": duration,
         "total_input_tokens": inputs,
         "total_output_tokens": outputs,

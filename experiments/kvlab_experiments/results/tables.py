@@ -1,15 +1,10 @@
-"""CSV files: rows that are safe to open in a spreadsheet, and the one table that all runs append to."""
+"""CSV files whose rows are safe to open in a spreadsheet."""
 
 import csv
 import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock
-
-from kvlab_experiments.results.folder import replace_file
-from kvlab_experiments.text_files import read_text
 
 Row = dict[str, Any]
 
@@ -38,22 +33,8 @@ class TableWriter:
     def write(self, row: Row) -> None:
         self._file.write(encode([[cell(row.get(name)) for name in self._columns]]))
 
+    def write_lines(self, text: str) -> None:
+        self._file.write(text.encode())
+
     def close(self) -> None:
         self._file.close()
-
-
-def read_rows(path: Path) -> list[list[str]]:
-    """A table's cells, also after a spreadsheet has saved it in its own way."""
-    text = read_text(path) if path.exists() else ""
-    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    return [row for row in csv.reader(io.StringIO(text), delimiter=delimiter) if any(row)]
-
-
-def append_row(path: Path, row: Row) -> None:
-    """Add a row by column name. Columns that a user added stay, and those that the file lacks are added."""
-    with FileLock(path.with_name(f".{path.name}.lock")):
-        header, *rows = read_rows(path) or [[]]
-        header += [""] * (max(map(len, rows), default=0) - len(header))
-        header += [name for name in row if name not in header]
-        padded = [old + [""] * (len(header) - len(old)) for old in rows]
-        replace_file(path, encode([header, *padded, [cell(row.get(name)) for name in header]]))

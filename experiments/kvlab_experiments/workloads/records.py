@@ -4,43 +4,64 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from kvlab import KvlabError
+from kvlab_experiments.text_files import MAX_RECORD_CHARACTERS
 
 Records = Iterator[tuple[str, Any]]
 
 MAX_TITLE_ROWS = 20  # above a header
 _END = "\uffff"  # a code that is no character
-_SPACE = re.compile(r"[\s\ufeff]*")
+_SPACE, _SPACE_OR_COMMA = re.compile(r"[\s\ufeff]*"), re.compile(r"[\s,]*")
 
 
+@lru_cache(1024)
 def column_name(text: str) -> str:
-    """`Max Tokens` and `max-tokens` both read as max_tokens."""
-    return re.sub(r"[\s_-]+", "_", text.strip().strip("\ufeff").lower())
+    """`Max Tokens`, `MaxTokens` and `max-tokens` all read as max_tokens."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFKC", text))
+    return re.sub(r"[\s_-]+", "_", words.strip().strip("\ufeff").lower())
 
 
 def starts_as_json(text: str) -> bool:
     return re.match(r'\s*(\[\s*)?\{\s*"|\s*\[\s*"', text) is not None
 
 
-def json_records(text: str) -> Records:
-    """Values one after another, however they are indented. A list gives its elements."""
-    decoder, position, line = json.JSONDecoder(), 0, 1
-    while (start := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-        line += text.count("\n", position, start)
-        try:
-            value, position = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            where, cause = getattr(error, "lineno", line), getattr(error, "msg", error)
-            raise KvlabError(f"line {where}: this is not valid JSON ({cause}).") from None
-        if isinstance(value, list):
-            yield from ((f"entry {index}", element) for index, element in enumerate(value, 1))
+def json_records(chunks: Iterator[str]) -> Records:
+    """Values one after another, however they are indented. A list gives its elements, one at a time."""
+    decoder, text, position, line, in_list = json.JSONDecoder(), "", 0, 1, False
+    while True:
+        start = (_SPACE_OR_COMMA if in_list else _SPACE).match(text, position).end()  # type: ignore[union-attr]
+        line, position = line + text.count("\n", position, start), start
+        if position == len(text):
+            if (text := next(chunks, "")) == "" and in_list:
+                raise KvlabError(f"line {line}: the file ends before its list does.")
+            if not text:
+                return
+            position = 0
+        elif text[position] == ("]" if in_list else "["):
+            in_list, position = not in_list, position + 1
         else:
-            yield f"line {line}", value
-        line += text.count("\n", start, position)
+            try:
+                value, end = decoder.raw_decode(text, position)
+            except (ValueError, RecursionError) as error:
+                at, cause = getattr(error, "pos", position), str(getattr(error, "msg", error))
+                cut_short = at > len(text) - 16 or cause.startswith("Unterminated")
+                if len(text) - position > MAX_RECORD_CHARACTERS:
+                    raise KvlabError(
+                        f"line {line}: a record is over {MAX_RECORD_CHARACTERS // 2**20} MiB."
+                    ) from None
+                if not (cut_short and (more := next(chunks, ""))):
+                    line += text.count("\n", position, at)
+                    raise KvlabError(f"line {line}: this is not valid JSON ({cause}).") from None
+                text, position = text[position:] + more, 0
+            else:
+                yield f"line {line}", value
+                line, position = line + text.count("\n", position, end), end
 
 
 def without_fence(text: str) -> str:
@@ -55,32 +76,43 @@ def reads_as_sentence(line: str) -> bool:
     return re.search(r"\w \w+ \w", line[:10_000]) is not None
 
 
-def csv_records(text: str, wanted: Collection[str]) -> Records | None:
-    """The rows under the header that names a wanted column, or None if there is no such header."""
-    lines = io.StringIO(text)
+class Header(NamedTuple):
+    line: int
+    delimiter: str
+    names: list[str]
+
+
+def find_header(text: str, wanted: Collection[str]) -> Header | None:
+    """The row near the top that names a wanted column."""
     headers = [
-        (number, delimiter, names)
-        for number, line in enumerate(islice(lines, MAX_TITLE_ROWS), 1)
+        Header(number, delimiter, names)
+        for number, line in enumerate(islice(io.StringIO(text), MAX_TITLE_ROWS), 1)
         for delimiter in ",;\t|"
         if set(names := _names(line, delimiter)) & set(wanted)
     ]
-    if not headers:
-        return None
     # A title may be the very word that is wanted, so a later header with more columns goes before it.
-    wide = (h for h in headers if sum(map(bool, h[2])) > 1 and (h is headers[0] or not _has_sentence(h[2])))
-    number, delimiter, names = next(wide, headers[0])
-    lines.seek(0)
-    # With one column, a comma is part of the text.
-    return _rows(islice(lines, number, None), delimiter if len(names) > 1 else "\0", names, number)
+    wide = (
+        h for h in headers if sum(map(bool, h.names)) > 1 and (h is headers[0] or not _has_sentence(h.names))
+    )
+    return next(wide, headers[0]) if headers else None
+
+
+def csv_records(lines: Iterator[str], header: Header) -> Records:
+    delimiter = header.delimiter if len(header.names) > 1 else "\0"  # with one column, a comma is text
+    return _rows(islice(lines, header.line, None), delimiter, header.names, header.line)
 
 
 def _has_sentence(names: list[str]) -> bool:
-    return any(reads_as_sentence(name.replace("_", " ")) for name in names)
+    return any(name.count("_") > 2 for name in names)
 
 
 def _names(line: str, delimiter: str) -> list[str]:
     cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
     return [column_name(cell) for cell in cells]
+
+
+def _is_name(cell: str, name: str) -> bool:
+    return len(cell) < 100 and not cell[:1].isdigit() and column_name(cell) == name
 
 
 def _rows(lines: Iterator[str], delimiter: str, header: list[str], header_line: int) -> Records:
@@ -101,5 +133,6 @@ def _rows(lines: Iterator[str], delimiter: str, header: list[str], header_line: 
             raise KvlabError(
                 f"{place}: there are more cells than columns. Quote text that has {delimiter!r}."
             )
-        if any(cells) and [column_name(cell) for cell in cells] != header:
+        repeated_header = len(cells) == len(header) and all(map(_is_name, cells, header))
+        if any(cells) and not repeated_header:
             yield place, {name: cell for name, cell in zip(header, cells, strict=False) if cell}

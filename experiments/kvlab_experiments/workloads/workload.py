@@ -1,11 +1,13 @@
 """A workload: conversations, when each starts, and how its answers are sampled."""
 
-import json
 import math
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, lru_cache
+from typing import Any, NamedTuple
 
 from kvlab import KvlabError, SamplingParams
+from kvlab.blocks.block import NO_REQUEST
 from kvlab.blocks.groups import LayerGroups
 from kvlab.models.chat_template import PLAIN_TEMPLATE
 from kvlab.models.tokenizer import Tokenizer
@@ -14,7 +16,26 @@ INTERACTIVE_POOL_TOKENS = 768
 DEFAULT_PARAMS = SamplingParams(temperature=0, max_tokens=64)
 
 
-@dataclass(frozen=True)
+class Outline(NamedTuple):
+    """A prompt that is known only by its length, and by which of its leading blocks others share."""
+
+    length: int
+    hash_ids: tuple[int | str, ...] = ()  # equal blocks after equal prefixes have equal ids
+    block_tokens: float = 0  # fractional once a trace has been shrunk
+
+
+@lru_cache(4096)
+def of_length(max_tokens: int) -> SamplingParams:
+    """For an answer whose length is given."""
+    return SamplingParams(temperature=0, max_tokens=max_tokens, ignore_eos=True)
+
+
+@lru_cache(4096)
+def _changes(params: SamplingParams) -> dict[str, Any]:
+    return {name: value for name, value in vars(params).items() if value != getattr(DEFAULT_PARAMS, name)}
+
+
+@dataclass(frozen=True, slots=True)
 class Item:
     """Each turn is one request. A later turn waits for the one before it, and includes its answer."""
 
@@ -24,6 +45,10 @@ class Item:
     arrival_s: float = 0.0
     priority: int = 0
     params: SamplingParams = DEFAULT_PARAMS
+    answers: tuple[str, ...] = ()  # as recorded. A turn's answer is made as long as the recorded one
+    outline: Outline | None = None  # in place of turns
+    parent: int | None = None  # the earlier item whose answer it waits for
+    metadata: Mapping[str, Any] = field(default_factory=lambda: NO_REQUEST.metadata)
 
     @property
     def num_requests(self) -> int:
@@ -49,21 +74,32 @@ class Item:
             return tokenizer.encode("\n".join(message["content"] for message in messages))
         return tokenizer.encode(PLAIN_TEMPLATE.render(messages))
 
+    def params_for(self, turn: int, tokenizer: Tokenizer | None) -> SamplingParams:
+        if not tokenizer or turn >= len(self.answers) or not self.answers[turn]:
+            return self.params
+        length = len(tokenizer.encode(self.answers[turn], add_special_tokens=False))
+        return replace(self.params, max_tokens=max(1, length), ignore_eos=True)
+
     def to_json(self) -> dict[str, Any]:
         """A line of a prompt file that reads back as this item."""
-        text = {"turns": self.turns} if self.turns else {"prompt": self.token_ids}
-        sampling = {
-            name: value
-            for name, value in asdict(self.params).items()
-            if value != getattr(DEFAULT_PARAMS, name)
-        }
+        record: dict[str, Any] = {"turns": self.turns} if self.turns else {"prompt": self.token_ids}
+        if self.outline:
+            length, hash_ids, block_tokens = self.outline
+            record = {"input_tokens": length, "output_tokens": self.params.max_tokens}
+            record |= {"hash_ids": hash_ids, "block_tokens": block_tokens} if hash_ids else {}
+            record |= {} if self.parent is None else {"parent_index": self.parent}
         rest = {
             "system": self.system,
-            "arrival_s": self.arrival_s,
+            "answers": self.answers,
             "priority": self.priority,
-            "sampling": sampling,
+            "sampling": _changes(self.params),
+            "metadata": dict(self.metadata),
         }
-        return {**text, **{name: value for name, value in rest.items() if value}}
+        return {
+            **record,
+            "arrival_s": self.arrival_s,
+            **{name: value for name, value in rest.items() if value},
+        }
 
 
 @dataclass(frozen=True)
@@ -76,10 +112,17 @@ class Workload:
     )
     interactive: bool = False  # it waits for requests from the commands file until told to finish
     notes: list[str] = field(default_factory=list)
+    skipped_rows: int = 0  # of its file; the notes say why
+    block_tokens: int | None = None  # if it is a trace whose hash ids cover every prompt
+    concurrency: int | None = None  # an item starts when fewer than this are under way, whatever its arrival
 
-    @property
+    @cached_property
     def num_requests(self) -> int:
         return sum(item.num_requests for item in self.items)
+
+    @property
+    def has_text(self) -> bool:
+        return self.interactive or any(item.turns for item in self.items)
 
     def first(self, limit: int) -> "Workload":
         items = []
@@ -90,12 +133,12 @@ class Workload:
         return replace(self, items=items)
 
     def with_params(self, **changes: Any) -> "Workload":
-        return replace(
-            self, items=[replace(item, params=replace(item.params, **changes)) for item in self.items]
-        )
-
-    def to_jsonl(self) -> str:
-        return "".join(json.dumps(item.to_json()) + "\n" for item in self.items)
+        changed = cache(lambda params: replace(params, **changes))
+        keep = "max_tokens" not in changes
+        items = [
+            replace(item, params=changed(item.params), answers=item.answers * keep) for item in self.items
+        ]
+        return replace(self, items=items)
 
     def default_pool(self, tokenizer: Tokenizer | None, groups: LayerGroups) -> int | None:
         """In blocks. It follows from the tokens, so that it suits any model and block size."""

@@ -54,13 +54,17 @@ function tierPanel(frame, host, zooms) {
 function* freeQueue({ pool, device }) {
   for (let block = device.num_touched; block < device.num_blocks; block++) yield block;
   yield* device.empty;
-  yield* device.idle;
+  if (pool.policy !== "fifo") return yield* device.idle;
+  for (const block of device.idle) if (!device.cached.has(block)) yield block;
+  for (const block of device.cached.keys()) if (device.idle.has(block)) yield block;
 }
 
 function queuePanel(frame) {
-  const { device } = frame.state;
+  const { device, pool } = frame.state;
+  if (pool.policy === "contiguous") return panel("queue", "Free queue", "", muted("There is none: a buddy allocator hands out whole runs."));
+  const order = ["lru", "fifo"].includes(pool.policy) ? "next to be taken first" : `as released; ${pool.policy} has its own order`;
   const cells = [];
   for (const block of freeQueue(frame.state)) if (cells.push(cell(frame, `${block}`)) === MOST_QUEUED) break;
   const rest = cells.length ? more(device.num_blocks - device.refs.size, cells.length, "blocks") : muted("No block is free.");
-  return panel("queue", "Free queue", "next to be taken first", el("div", "cells", cells, rest));
+  return panel("queue", "Free queue", order, el("div", "cells", cells, rest));
 }

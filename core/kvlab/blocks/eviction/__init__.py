@@ -1,0 +1,23 @@
+"""Which cached block is given up when the pool needs room."""
+
+from kvlab.blocks.eviction.adaptive import AdaptiveReplacement, S3Fifo
+from kvlab.blocks.eviction.loading import POLICIES, make_policy
+from kvlab.blocks.eviction.simple import (
+    EvictionPolicy,
+    FirstInFirstOut,
+    LeastFrequentlyUsed,
+    LeastRecentlyUsed,
+    Ranked,
+)
+
+__all__ = [
+    "POLICIES",
+    "AdaptiveReplacement",
+    "EvictionPolicy",
+    "FirstInFirstOut",
+    "LeastFrequentlyUsed",
+    "LeastRecentlyUsed",
+    "Ranked",
+    "S3Fifo",
+    "make_policy",
+]

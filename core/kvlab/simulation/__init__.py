@@ -1,0 +1,6 @@
+"""The same scheduler and block manager on a virtual clock, with a cost model in place of the model."""
+
+from kvlab.simulation.hardware import HARDWARE, Hardware
+from kvlab.simulation.simulator import Simulator
+
+__all__ = ["HARDWARE", "Hardware", "Simulator"]
