@@ -209,6 +209,8 @@ class BaseEngine(ABC):
             raise KvlabError(f"Request {name}: a prompt is a string or a list of token ids, not {prompt!r}.")
         token_ids: list[Any] = list(prompt)
         vocab = self.model.config.vocab_size
+        if set(map(type, token_ids)) == {int} and min(token_ids) >= 0 and max(token_ids) < vocab:
+            return token_ids
         for position, token in enumerate(token_ids):
             if type(token) is not int or not 0 <= token < vocab:
                 label = f"Request {name}: the token id at position {position}, in a vocabulary of {vocab:,},"

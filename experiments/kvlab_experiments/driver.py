@@ -15,8 +15,6 @@ READY_AHEAD = 64  # items that are prepared before the clock starts. The rest ar
 
 
 class Driver:
-    """Request "3" is item 3 of the workload, and "3-t2" its second turn."""
-
     def __init__(self, engine: BaseEngine, workload: Workload, recorder: Recorder, raw: bool) -> None:
         self._engine, self._items, self._recorder, self._raw = engine, [*workload.items], recorder, raw
         self._concurrency, self._tokens = workload.concurrency, TraceTokens(engine.model.config.vocab_size)
@@ -52,15 +50,15 @@ class Driver:
             item = replace(parse_item(record), arrival_s=now)
         except KvlabError as error:
             self._items.append(Item())
-            self._recorder.not_run(_request_id(index, 0), "failed", f"Request {index}: {error}")
+            self._recorder.not_run(Item.request_id(index, 0), "failed", f"Request {index}: {error}")
             return None
         self._items.append(item)
         self._submit(index, [], now)
         return item
 
     def abort(self, request_id: str) -> None:
-        if index := self._abort(request_id):
-            self._send_children(index[0], self._engine.now())
+        if (index := self._abort(request_id)) is not None:
+            self._send_children(index, self._engine.now())
             self._send_arrivals(self._engine.now())
 
     def abort_all(self) -> None:
@@ -71,13 +69,13 @@ class Driver:
         self._unsent.clear()
         self._children.clear()
 
-    def _abort(self, request_id: str) -> tuple[int, list[str]] | None:
+    def _abort(self, request_id: str) -> int | None:
         if not (result := self._engine.abort(request_id)):
             return None
         index, answers = self._open.pop(request_id)
         self._recorder.finished(result)
         self._skip_turns(index, len(answers) + 1, "aborted")
-        return index, answers
+        return index
 
     def _send_arrivals(self, now: float, at_least: int = 0) -> None:
         """All that have arrived and one more, so that the engine knows how long it may idle."""
@@ -106,7 +104,7 @@ class Driver:
     def _submit(
         self, index: int, answers: list[str], arrival_s: float, earlier: RequestOutput | None = None
     ) -> bool:
-        item, name, engine = self._items[index], _request_id(index, len(answers)), self._engine
+        item, name, engine = self._items[index], Item.request_id(index, len(answers)), self._engine
         length = item.outline.length if item.outline else 0
         try:
             engine.scheduler.check_length(name, length or 1)  # before its tokens take memory
@@ -145,8 +143,4 @@ class Driver:
         self, index: int, first: int, status: str, why: str = "An earlier turn has no answer."
     ) -> None:
         for turn in range(first, self._items[index].num_requests):
-            self._recorder.not_run(_request_id(index, turn), status, why)
-
-
-def _request_id(index: int, turn: int) -> str:
-    return f"{index}-t{turn + 1}" if turn else str(index)
+            self._recorder.not_run(Item.request_id(index, turn), status, why)

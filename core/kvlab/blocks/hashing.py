@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import xxhash
@@ -25,11 +26,16 @@ def next_key(
     parent: BlockKey | None, tokens: tuple[int, ...], salt: str | None, group: int, function: HashFunction
 ) -> BlockKey:
     """The key of the block that follows `parent` in a chain."""
-    data = (parent.hash if parent else 0).to_bytes(16, "little")
-    data += struct.pack(f"<I?{len(tokens)}q", group, salt is not None, *tokens)
-    data += (salt or "").encode("utf-8", "surrogatepass")
-    parent_hash, depth = (parent.hash, parent.depth + 1) if parent else (None, 0)
-    return BlockKey(function(data), parent_hash, tokens, salt, group, depth)
+    above, depth = (parent.hash, parent.depth + 1) if parent else (None, 0)
+    data = _layout(len(tokens)).pack((above or 0).to_bytes(16, "little"), group, salt is not None, *tokens)
+    if salt:
+        data += salt.encode("utf-8", "surrogatepass")
+    return BlockKey(function(data), above, tokens, salt, group, depth)
+
+
+@cache
+def _layout(num_tokens: int) -> struct.Struct:
+    return struct.Struct(f"<16sI?{num_tokens}q")
 
 
 def hex_digits(value: int) -> str:

@@ -135,8 +135,12 @@ class BlockManager:
             return
         pool = self._pool_of(seq)
         # Tail first, in all groups together: a chain's end is the least likely to be asked for again.
-        for entry, block_id in sorted(seq.entries(), key=lambda item: -item[0].position):
-            pool.release(pool.blocks[block_id], entry, cause)
+        if self.events is None and len(seq.block_tables) == 1:  # the same order, with no entries to name
+            for block_id in reversed(seq.block_tables[0].ids):
+                pool.release(pool.blocks[block_id], None, cause)
+        else:
+            for entry, block_id in sorted(seq.entries(), key=lambda item: -item[0].position):
+                pool.release(pool.blocks[block_id], entry, cause)
         seq.block_tables, seq.num_computed_tokens, seq.swapped = [], 0, False
         del self.sequences[seq.id]
 
@@ -245,4 +249,5 @@ class BlockManager:
 
     def _on_evict(self, block: Block, key: BlockKey, needed_by: str) -> None:
         self.cache.history.note_eviction(key, self.step, needed_by)
-        self.host.spill(block, key, needed_by, self._transfers)
+        if self.host.pool.num_blocks:
+            self.host.spill(block, key, needed_by, self._transfers)

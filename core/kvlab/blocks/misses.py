@@ -1,8 +1,7 @@
 """Why a sequence's cache hit ended where it did."""
 
 from collections import OrderedDict
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from kvlab.blocks.hashing import BlockKey
 
@@ -18,8 +17,7 @@ Reason = Literal[
 MIN_HISTORY = 65_536
 
 
-@dataclass(frozen=True)
-class Miss:
+class Miss(NamedTuple):
     reason: Reason
     evicted_step: int | None = None
     evicted_for: str | None = None
@@ -30,11 +28,11 @@ class MissHistory:
 
     def __init__(self, num_blocks: int) -> None:
         self._capacity = max(MIN_HISTORY, 4 * num_blocks)
-        self._evicted: OrderedDict[int, Miss] = OrderedDict()
+        self._evicted: OrderedDict[int, tuple[int, str]] = OrderedDict()  # when, and for whom
         self._salts: OrderedDict[int, str | None] = OrderedDict()  # by a first block's tokens
 
     def note_eviction(self, key: BlockKey, step: int, needed_by: str) -> None:
-        self._remember(self._evicted, key.hash, Miss("evicted", step, needed_by))
+        self._remember(self._evicted, key.hash, (step, needed_by))
 
     def note_first_block(self, key: BlockKey) -> None:
         self._remember(self._salts, hash(key.tokens), key.salt)
@@ -42,7 +40,7 @@ class MissHistory:
     def explain(self, key: BlockKey) -> Miss:
         """Why no block has this key."""
         if key.hash in self._evicted:
-            return self._evicted[key.hash]
+            return Miss("evicted", *self._evicted[key.hash])
         if key.depth == 0 and self._salts.get(hash(key.tokens), key.salt) != key.salt:
             return Miss("other_salt")
         return Miss("new_tokens")

@@ -33,7 +33,7 @@ class PrefixCache:
         """The key of a full block. A sequence keeps its chains, so each block is hashed once."""
         seq.block_keys = seq.block_keys or [[] for _ in self._groups.windows]
         chain, size = seq.block_keys[group], self._groups.block_size
-        for i in range(len(chain), index + 1):
+        while (i := len(chain)) <= index:
             tokens = tuple(seq.token_ids[i * size : (i + 1) * size])
             chain.append(next_key(chain[-1] if chain else None, tokens, seq.salt, group, self._function))
         return chain[index]

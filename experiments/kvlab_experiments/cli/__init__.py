@@ -9,6 +9,7 @@ from kvlab import KvlabError
 from kvlab_experiments.cli.bench import bench
 from kvlab_experiments.cli.dashboard import dashboard
 from kvlab_experiments.cli.export import export
+from kvlab_experiments.cli.hit_rate import hit_rate
 from kvlab_experiments.cli.perplexity import perplexity
 from kvlab_experiments.cli.play import play
 from kvlab_experiments.cli.run import rerun, run
@@ -24,7 +25,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(dashboard)
-for command in (run, rerun, play, export, size, perplexity, selftest, bench):
+for command in (run, rerun, hit_rate, play, export, size, perplexity, selftest, bench):
     app.command()(command)
 
 

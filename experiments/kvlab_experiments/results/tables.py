@@ -33,6 +33,10 @@ class TableWriter:
     def write(self, row: Row) -> None:
         self._file.write(encode([[cell(row.get(name)) for name in self._columns]]))
 
+    def write_many(self, rows: Iterable[Iterable[Any]]) -> None:
+        """Each has its values in the order of the columns."""
+        self._file.write(encode(map(cell, row) for row in rows))
+
     def write_lines(self, text: str) -> None:
         self._file.write(text.encode())
 

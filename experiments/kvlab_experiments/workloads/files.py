@@ -57,7 +57,7 @@ def _records(chunks: Iterator[str], suffix: str, named: str | None) -> tuple[str
             return "CSV", records.csv_records(split_lines(text), header)
         if table and first_line:
             raise KvlabError(
-                f"line 1: no column is named prompt or input_tokens. The file starts with {first_line[:80]!r}."
+                f"line 1: no column is named prompt or input_tokens. It starts with {first_line[:80]!r}."
             )
     return "", ((f"line {n}", line.strip()) for n, line in enumerate(split_lines(text), 1) if line.strip())
 

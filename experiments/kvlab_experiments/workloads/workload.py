@@ -54,6 +54,11 @@ class Item:
     def num_requests(self) -> int:
         return len(self.turns) or 1
 
+    @staticmethod
+    def request_id(index: int, turn: int) -> str:
+        """Request "3" is item 3 of the workload, and "3-t2" its second turn."""
+        return f"{index}-t{turn + 1}" if turn else str(index)
+
     def prompt(self, tokenizer: Tokenizer | None, answers: list[str], raw: bool = False) -> list[int]:
         """The tokens of the turn that follows `answers`."""
         if not self.turns:

@@ -64,23 +64,27 @@ class S3Fifo:
 
     def __init__(self, num_blocks: int, small: float = 0.1, threshold: int = 2) -> None:
         self._main_size = num_blocks * (1 - check_number("small", small, 0, 1))
+        self._small_size, self._filling = num_blocks * small, True
         self._threshold = check_integer("threshold", threshold, 1)
         self._queues: list[OrderedDict[int, Block]] = [OrderedDict(), OrderedDict()]
         self._spent: dict[int, int] = {}  # for each block of the main queue, the hits that it has used up
         self._ghosts: Ghosts = OrderedDict()
 
     def add(self, block: Block) -> None:
+        small = self._queues[SMALL]
         if block.hash in self._ghosts:
             del self._ghosts[block.hash]
-            self._queues[SMALL].pop(block.id, None)
+            small.pop(block.id, None)
             self._spent[block.id] = 0
+        elif self._filling and block.id not in small and len(small) >= self._small_size:
+            self._spent.setdefault(block.id, 0)  # while there is room, nothing has to earn it
         self._queues[MAIN if block.id in self._spent else SMALL].setdefault(block.id, block)
 
     def remove(self, block: Block) -> None:
         """It keeps its place. If its turn comes while it is in use, it queues again on its release."""
 
     def evict(self) -> Block:
-        small, main = self._queues
+        (small, main), self._filling = self._queues, False
         while True:
             if small and (len(self._spent) <= self._main_size or not main):
                 block = small.popitem(last=False)[1]

@@ -1,0 +1,107 @@
+"""Policies by capacities: the rows of `kvlab hit-rate`, and the record of each request's hits."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from kvlab import KvlabError
+from kvlab.blocks.eviction.loading import parameters_of, policy_class
+from kvlab.checks import check_number
+from kvlab.errors import check_names
+from kvlab_experiments.hit_rate.replay import OPTIMAL, replay
+from kvlab_experiments.hit_rate.trace import BlockTrace
+from kvlab_experiments.results.folder import FORMAT_VERSION
+from kvlab_experiments.results.tables import Row, TableWriter
+from kvlab_experiments.sizing import parse_bytes
+
+COLUMNS = (
+    *("policy", "capacity", "hit_blocks", "total_blocks", "hit_rate"),
+    *(
+        "hit_tokens",
+        "total_tokens",
+        "token_hit_rate",
+        "block_tokens",
+        "warmup",
+        "policy_params",
+        "format_version",
+    ),
+)
+REQUEST_COLUMNS = ("policy", "capacity", "request_id", "hit_blocks", "total_blocks", "evicted_for")
+FOLDER, TOTALS, REQUESTS = "hit-rates", "hit-rate.csv", "requests.csv"
+
+
+def parse_capacity(text: str, block_tokens: int, bytes_per_token: Callable[[], int]) -> int | None:
+    """In blocks, or None for no limit."""
+    word = re.sub(r"[\s_]", "", text.lower())
+    if word in ("inf", "unbounded"):
+        return None
+    if match := re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?)([km]?)(tokens?|blocks?|)", word):
+        number = float(match[1]) * {"": 1, "k": 10**3, "m": 10**6}[match[2]]
+        blocks = int(number // (block_tokens if match[3].startswith("t") else 1))
+    elif word.endswith("b"):
+        blocks = parse_bytes(text) // (bytes_per_token() * block_tokens)
+    else:
+        raise KvlabError(f"{text!r} is not a capacity. Write it as in 1000, 500000tokens, 40GiB or inf.")
+    if blocks < 1:
+        raise KvlabError(
+            f"The capacity {text} holds no block of {block_tokens} tokens. Commas part capacities, so write "
+            "10000 without one."
+        )
+    return blocks
+
+
+def share_out(policies: list[str], params: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each policy gets the parameters that it takes."""
+    taken = {name: [] if name == OPTIMAL else parameters_of(policy_class(name)) for name in policies}
+    check_names("policy parameter", params, [key for own in taken.values() for key in own] or ["none"])
+    return {name: {key: params[key] for key in own if key in params} for name, own in taken.items()}
+
+
+def new_folder(results: Path, trace_name: str) -> Path:
+    return (
+        results
+        / FOLDER
+        / f"{datetime.now():%Y%m%d-%H%M%S-%f} {re.sub(r'[^A-Za-z0-9_.-]', '_', trace_name)[:60]}"
+    )
+
+
+def hit_rates(
+    trace: BlockTrace,
+    policies: dict[str, dict[str, Any]],
+    capacities: list[int | None],
+    warmup: float = 0.0,
+    folder: Path | None = None,
+) -> Iterator[Row]:
+    """The first `warmup` share of the requests fills the cache, but is not counted."""
+    first = int(check_number("warmup", warmup, 0, 1) * len(trace.requests))
+    counted = trace.requests[first:]
+    if not (blocks := sum(len(numbers) for _, numbers in counted)):
+        raise KvlabError(f"No request that counts has a whole block of {trace.block_tokens} tokens.")
+    tokens, everything = sum(info.input_tokens for info, _ in counted), sum(len(x) for _, x in trace.requests)
+    with ExitStack() as stack:
+        if folder:
+            folder.mkdir(parents=True)
+            totals = stack.enter_context(closing(TableWriter(folder / TOTALS, COLUMNS)))
+            requests = stack.enter_context(closing(TableWriter(folder / REQUESTS, REQUEST_COLUMNS)))
+        for policy, params in policies.items():
+            for capacity in capacities:
+                hits, blamed = replay(trace, policy, capacity or everything, params)
+                pairs = zip(hits[first:], counted, strict=True)
+                hit_tokens = sum(min(n * trace.block_tokens, info.input_tokens) for n, (info, _) in pairs)
+                point, hit_blocks = (policy, capacity or "inf"), sum(hits[first:])
+                figures = hit_blocks, blocks, hit_blocks / blocks, hit_tokens, tokens, hit_tokens / tokens
+                about = (
+                    trace.block_tokens,
+                    warmup,
+                    ",".join(f"{k}={v}" for k, v in params.items()),
+                    FORMAT_VERSION,
+                )
+                row = dict(zip(COLUMNS, (*point, *figures, *about), strict=True))
+                if folder:
+                    each = zip(trace.requests, hits, blamed, strict=True)
+                    requests.write_many((*point, info.id, n, len(own), by) for (info, own), n, by in each)
+                    totals.write(row)
+                yield row
