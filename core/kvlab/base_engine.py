@@ -35,6 +35,7 @@ class Setup:
     graphs: str  # cuda, replay or off
     bytes_per_block: int
     weight_bytes: int
+    memory_bytes: int  # of the device
     notices: tuple[str, ...]  # choices that the user might not expect
     load_s: float = 0.0
     compile_s: float = 0.0

@@ -5,6 +5,14 @@ import math
 from kvlab import Engine, KvlabError
 from kvlab.blocks import Chunk, Sequence
 from kvlab.scheduling.plan import StepPlan
+from kvlab_experiments.workloads import Workload
+
+
+def texts_of(workload: Workload) -> list[str | list[int]]:
+    """Each turn is a text of its own."""
+    if any(item.outline for item in workload.items):
+        raise KvlabError(f"Perplexity needs text, and {workload.name} has only lengths.")
+    return [text for item in workload.items for text in item.turns or [list(item.token_ids)]]
 
 
 def measure_perplexity(engine: Engine, texts: list[str | list[int]]) -> tuple[float, int]:

@@ -49,6 +49,7 @@ class CacheEngine:
         # Indexing moves one element at a time, so swaps see the pages as the widest type that fits.
         self._word = _WORDS[math.gcd(8, *(plane.shape[2] for plane in self.planes))]
         self._stream = self.device.copy_stream()
+        self.num_transfers = 0  # to and from the host
         self._swaps: dict[int, Callable[[], object]] = {}  # for each slab, a wait for its copies
         places = {
             layer: (group, slab) for group, own in enumerate(spec.members) for slab, layer in enumerate(own)
@@ -95,6 +96,7 @@ class CacheEngine:
         outgoing, incoming = self._runs([(host, block) for block, host in out]), self._runs(back)
         copies = [partial(self._swap_slab, slab, outgoing, incoming) for slab in range(self.spec.group_size)]
         self._swaps = dict(enumerate(self._stream.submit(copies)))
+        self.num_transfers += len(copies) * len(self.planes) * (len(outgoing) + len(incoming))
         self._in_flight = outgoing, incoming  # their memory must outlive the other stream's use of it
 
     def read(self, seq: TokenSequence, layer: int) -> tuple[Tensor, Tensor]:

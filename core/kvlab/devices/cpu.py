@@ -28,6 +28,9 @@ class CpuDevice:
         names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
         return names[0] if names else platform.processor() or platform.machine()
 
+    def total_memory(self) -> int:
+        return psutil.virtual_memory().total
+
     def free_memory(self) -> int:
         return psutil.virtual_memory().available
 

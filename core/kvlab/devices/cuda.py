@@ -29,14 +29,16 @@ class CudaDevice:
         ] = []  # a pool whose graphs have all gone cannot be used again
         self._capture_stream = torch.cuda.Stream(self.torch_device)
 
+    def total_memory(self) -> int:
+        return torch.cuda.mem_get_info(self.torch_device)[1]
+
     def free_memory(self) -> int:
         gc.collect()  # a discarded engine may still hold its pool
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(self.torch_device)[0]
 
     def pool_bytes(self, utilization: float) -> int:
-        total = torch.cuda.mem_get_info(self.torch_device)[1]
-        return self.free_memory() - int(total * (1 - utilization))
+        return self.free_memory() - int(self.total_memory() * (1 - utilization))
 
     def peak_memory(self, work: Action) -> int:
         """The most that torch takes from the driver for `work`, beyond what it held before."""

@@ -57,6 +57,7 @@ class Startup:
             graphs=places[0].device.graphs if runner.graphs else "off",
             bytes_per_block=sum(where.spec.bytes_per_block for where in places),
             weight_bytes=sum(decoder.weight_bytes for decoder in decoders),
+            memory_bytes=places[0].device.total_memory(),
             notices=tuple(dict.fromkeys(self._notices)),
             load_s=loaded - checked,
             compile_s=(checked - began) + (compiled - loaded),

@@ -120,4 +120,6 @@ def _settle(model: ModelSource, config: EngineConfig, hardware: Hardware) -> tup
     if model.config.unsupported and model.config.model_type != "opt":
         notices.append(f"The cost model takes {model.name} for a dense Llama-like decoder of its sizes.")
     name = f"{hardware.name} ({hardware.source})"
-    return Setup(settled, name, "off", spec.bytes_per_block, weight_bytes, tuple(notices)), work
+    return Setup(
+        settled, name, "off", spec.bytes_per_block, weight_bytes, int(hardware.memory_bytes), tuple(notices)
+    ), work

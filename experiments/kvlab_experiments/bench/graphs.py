@@ -33,11 +33,16 @@ def step_times(engine: Engine, batch: int) -> dict[str, float]:
     return {kind: statistics.median(own) for kind, own in times.items()}
 
 
-def graphs(engine: Engine) -> Iterator[Figure]:
+def require_graphs(engine: Engine) -> str:
+    """What they are called."""
     if not engine.runner.graphs:
         raise KvlabError("This engine has no graphs: it is eager, or on the reference back end.")
-    name = {"cuda": "CUDA graphs", "replay": "CPU replay"}[engine.setup.graphs]
-    for batch in (size for size in (1, 8, 64) if size <= engine.runner.graphs.buckets[-1]):
+    return {"cuda": "CUDA graphs", "replay": "CPU replay"}[engine.setup.graphs]
+
+
+def graphs(engine: Engine) -> Iterator[Figure]:
+    name, most = require_graphs(engine), min(engine.scheduler.max_num_seqs, engine.scheduler.budget)
+    for batch in (size for size in (1, 8, 64) if size <= most):
         times, case = step_times(engine, batch), f"decode step, batch {batch}"
         yield Figure(f"{case}, eager", times["eager"], "ms")
         yield Figure(f"{case}, {name}", times["graphs"], "ms")

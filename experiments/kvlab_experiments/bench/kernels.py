@@ -1,17 +1,20 @@
 """A device's ceilings, and the kernels as a share of them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from kvlab.cache import LayerSpec
 from kvlab.devices import TORCH_DTYPES, CudaDevice
+from kvlab.runner.kernel_check import relative_error
 from kvlab.runner.placement import Placement
 from kvlab.runner.scrambled import ScrambledPool
 from kvlab_experiments.bench.timing import Figure, median_seconds
+from kvlab_experiments.results.tables import Row
 
 HEADS, LAYER = 32, LayerSpec(kv_heads=8, key_dim=128, value_dim=128)  # those of Llama-3.1-8B
 
@@ -69,6 +72,36 @@ class KernelBench:
         seconds = self._attend(pool, [context - 1] * batch, [context] * batch)
         case = f"decode attention, {batch} x {context:,} tokens, {where.spec.dtype}"
         yield from self._bandwidth(case, pool.cache.storage.nbytes / seconds)
+
+    def against_contiguous(self, batch: int, context: int) -> Iterator[Row]:
+        """Decode attention in place, by torch after gathering the blocks, and by torch with no paging."""
+        (pool := ScrambledPool(self._where, LAYER, [context] * batch)).fill()
+        step, cache = pool.batch([context - 1] * batch, [context] * batch), pool.layer
+        tables = step.block_tables[0, :, : -(-context // cache.block_size)].long()
+        q, out = self._random(2, batch, HEADS, LAYER.key_dim)
+
+        def gather() -> list[Tensor]:
+            pools = cache.keys[tables].flatten(-2), cache.values[tables]
+            return [x.flatten(1, 2)[:, :context].transpose(1, 2).contiguous() for x in pools]
+
+        def attend(keys: Tensor, values: Tensor) -> Tensor:  # a KV head's query heads stand for tokens
+            return F.scaled_dot_product_attention(q.unflatten(1, (LAYER.kv_heads, -1)), keys, values).flatten(
+                1, 2
+            )
+
+        def paged() -> Tensor:
+            self._where.ops.attention(out, q, cache, step, LAYER.key_dim**-0.5)
+            return out
+
+        ways: dict[str, Callable[[], Tensor]] = {
+            "contiguous": partial(attend, *gather()),
+            "paged": paged,
+            "gathered first": lambda: attend(*gather()),
+        }
+        seconds = {way: median_seconds(self._where, work) for way, work in ways.items()}
+        for way, work in ways.items():
+            times = {"ms": 1000 * seconds[way], "time_ratio": seconds[way] / seconds["contiguous"]}
+            yield {"way": way, **times, "error": relative_error(work(), ways["contiguous"]())}
 
     def _prefill(self, length: int) -> Iterator[Figure]:
         (pool := ScrambledPool(self._where, LAYER, [length])).fill()

@@ -7,6 +7,7 @@ import typer
 
 from kvlab import KvlabError
 from kvlab_experiments.cli.bench import bench
+from kvlab_experiments.cli.calibrate import calibrate
 from kvlab_experiments.cli.dashboard import dashboard
 from kvlab_experiments.cli.export import export
 from kvlab_experiments.cli.hit_rate import hit_rate
@@ -15,6 +16,8 @@ from kvlab_experiments.cli.play import play
 from kvlab_experiments.cli.run import rerun, run
 from kvlab_experiments.cli.selftest import selftest
 from kvlab_experiments.cli.size import size
+from kvlab_experiments.cli.study import study
+from kvlab_experiments.cli.sweep import sweep
 
 app = typer.Typer(
     help="A workbench for paged attention.",
@@ -25,7 +28,20 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(dashboard)
-for command in (run, rerun, hit_rate, play, export, size, perplexity, selftest, bench):
+for command in (
+    run,
+    rerun,
+    hit_rate,
+    sweep,
+    study,
+    calibrate,
+    play,
+    export,
+    size,
+    perplexity,
+    selftest,
+    bench,
+):
     app.command()(command)
 
 

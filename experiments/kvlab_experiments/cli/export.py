@@ -6,20 +6,37 @@ from typing import Annotated
 from typer import Argument, Option
 
 from kvlab import KvlabError
+from kvlab.errors import check_names
+
+SUFFIXES = {"html": ".html", "events": "-events.csv", "perfetto": ".perfetto.json"}
 
 
 def export(
-    source: Annotated[Path, Argument(help="A run's folder, or a scenario.")],
-    out: Annotated[Path | None, Option(help="The file to write.  [default: NAME.html]")] = None,
-    step: Annotated[int | None, Option(help="The step that it opens at.")] = None,
-    select: Annotated[str, Option(help="What is selected, such as block:12 or request:7.")] = "",
+    source: Annotated[Path, Argument(help="A run's folder, or for html a scenario.")],
+    to: Annotated[str, Option(help="html replays offline, events is CSV, and perfetto a trace.")] = "html",
+    out: Annotated[Path | None, Option(help="The file to write.  [default: named after the source]")] = None,
+    step: Annotated[int | None, Option(help="The step that a page opens at.")] = None,
+    select: Annotated[str, Option(help="What is selected in a page, such as block:12 or request:7.")] = "",
 ) -> None:
-    """Write a run or a scenario as one HTML file that replays offline."""
+    """Write a run as one HTML file, as a table of its block events, or for Perfetto."""
+    check_names("kind of export", [to], SUFFIXES)
+    from kvlab_experiments.results import exports
+    from kvlab_experiments.results.archive import FILES
+    from kvlab_experiments.results.folder import RunFolder
+    from kvlab_experiments.results.reader import RunReader
     from kvlab_experiments.viewer import show
 
-    page = show(source, step, select)
-    out = out or Path(f"{source.resolve().name if source.is_dir() else source.stem}.html")
-    if out.resolve() == source.resolve():
-        raise KvlabError(f"{out} is the scenario itself. Name another file with --out.")
-    page.save(out)
-    print(f"{out} has steps {page.steps.start:,} to {page.steps[-1]:,}.")
+    out = out or Path(f"{source.resolve().name if source.is_dir() else source.stem}{SUFFIXES[to]}")
+    if out.resolve() in (path.resolve() for path in (source, *(source / name for name in FILES))):
+        raise KvlabError(f"{out} is the source itself, or part of it. Name another file with --out.")
+    if to == "html":
+        (page := show(source, step, select)).save(out)
+        print(f"{out} has steps {page.steps.start:,} to {page.steps[-1]:,}.")
+        return
+    if not (folder := RunFolder(source)).settings():
+        raise KvlabError(f"{source} is not a run's folder: it has no run.json.")
+    try:
+        (exports.write_block_events if to == "events" else exports.write_perfetto)(RunReader(folder), out)
+    except OSError as error:
+        raise KvlabError(f"{out} cannot be written: {error.strerror}.") from error
+    print(f"Wrote {out}.")

@@ -18,16 +18,13 @@ def perplexity(
     **options: Any,
 ) -> None:
     """Measure a model's perplexity through its cache, to see what a kv_cache_dtype costs."""
-    config, items = engine_config(options), load_workload(file).items
+    config, workload = engine_config(options), load_workload(file)
     from kvlab import Engine
-    from kvlab_experiments.perplexity import measure_perplexity
+    from kvlab_experiments.perplexity import measure_perplexity, texts_of
 
     engine = Engine(model, **asdict(config))
     for notice in engine.setup.notices:
         typer.echo(notice, err=True)
-    texts: list[str | list[int]] = []
-    for item in items:
-        texts += item.turns or [list(item.token_ids)]
-    value, tokens = measure_perplexity(engine, texts)
+    value, tokens = measure_perplexity(engine, texts_of(workload))
     about = {name: getattr(engine.config, name) for name in ("device", "backend", "dtype", "kv_cache_dtype")}
     print(json.dumps({"perplexity": value, "tokens": tokens, "model": model, **about}))

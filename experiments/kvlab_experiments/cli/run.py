@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -52,11 +53,7 @@ def _record(
     from kvlab_experiments.cli.display import Display
     from kvlab_experiments.run import Run
 
-    interrupted = _catch_interrupts()
-
-    def should_stop() -> bool:  # a run that the dashboard started does not outlive it
-        return interrupted.is_set() or (parent_pid is not None and not psutil.pid_exists(parent_pid))
-
+    should_stop = stop_signal(parent_pid)
     try:
         with Display() as display:
             recording = Run(settings, out.expanduser(), run_id, display.progress, display.note, should_stop)
@@ -68,7 +65,7 @@ def _record(
         raise typer.Exit(CANCELLED)
 
 
-def _catch_interrupts() -> threading.Event:
+def stop_signal(parent_pid: int | None) -> Callable[[], bool]:
     """The first Ctrl-C lets the step finish, so that the files agree. A second does not wait."""
     interrupted = threading.Event()
 
@@ -79,4 +76,5 @@ def _catch_interrupts() -> threading.Event:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, handle)
-    return interrupted
+    # What the dashboard started does not outlive it.
+    return lambda: interrupted.is_set() or (parent_pid is not None and not psutil.pid_exists(parent_pid))

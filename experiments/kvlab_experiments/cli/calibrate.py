@@ -1,0 +1,26 @@
+"""`kvlab calibrate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from kvlab import KvlabError
+
+
+def calibrate(
+    runs: Annotated[list[Path], Argument(help="The folders of measured runs of one model on one device.")],
+    out: Annotated[Path, Option(help="The file to write, for --hardware.")] = Path("hardware.json"),
+) -> None:
+    """Fit the simulator's cost model to measured runs."""
+    from kvlab_experiments.calibrate import calibrate
+
+    fit = calibrate(runs)
+    try:
+        fit.hardware.save(out)
+    except OSError as error:
+        raise KvlabError(f"{out} cannot be written: {error.strerror}.") from error
+    print(
+        f"Fitted to {fit.steps:,} steps on {fit.hardware.name}. The median step is off by {fit.median_error:.1%}."
+    )
+    print(f"Use it with: kvlab run --simulate --hardware {out}")
