@@ -20,7 +20,5 @@ def calibrate(
         fit.hardware.save(out)
     except OSError as error:
         raise KvlabError(f"{out} cannot be written: {error.strerror}.") from error
-    print(
-        f"Fitted to {fit.steps:,} steps on {fit.hardware.name}. The median step is off by {fit.median_error:.1%}."
-    )
+    print(f"Fitted to {fit.steps:,} steps. The median one is off by {fit.median_error:.1%}.")
     print(f"Use it with: kvlab run --simulate --hardware {out}")

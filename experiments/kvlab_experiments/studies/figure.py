@@ -65,4 +65,5 @@ def page(study: Study, table: pd.DataFrame) -> str:
     )
     paragraphs = "".join(f"<p>{escape(note)}</p>" for note in notes(study, table))
     head = f'<!doctype html><meta charset="utf-8"><title>{escape(study.question)}</title>'
-    return f'{head}<body style="font-family: sans-serif; margin: 2em"><h2>{escape(study.question)}</h2>{chart}{paragraphs}'
+    body = f"<h2>{escape(study.question)}</h2>{chart}{paragraphs}"
+    return f'{head}<body style="font-family: sans-serif; margin: 2em">{body}'

@@ -170,28 +170,29 @@ def fp8(inputs: Inputs) -> Iterator[Row]:
 STUDIES = {
     "sharing": Study(
         "How many blocks do parallel samples and beams save by sharing?",
-        f"A real model answers short instructions with {ALPACA_ANSWER} tokens, Alpaca's mean. The share is the "
-        "blocks saved, over those needed with no sharing.",
+        f"A real model answers short instructions with {ALPACA_ANSWER} tokens, Alpaca's mean. The share is "
+        "the blocks saved, over those needed with no sharing.",
         sharing,
         "sequences",
         ("saved_share",),
         "method",
-        published="Kwon et al. (SOSP 2023), Figure 15: OPT-13B on Alpaca. Samples share only a prompt's whole "
-        "blocks, and Alpaca's long answers outweigh its prompts more than equal ones do. How soon beams part "
-        "depends on the model.",
+        published="Kwon et al. (SOSP 2023), Figure 15: OPT-13B on Alpaca. Samples share only a prompt's "
+        "whole blocks, so their saving depends on how lengths are spread, and here all answers are equal. "
+        "How soon beams part depends on the model.",
         takes=("model", "limit"),
     ),
     "swap-vs-recompute": Study(
         "Is it quicker to swap a preempted sequence out and in, or to compute it again?",
-        f"{SWAPPED_TOKENS} tokens. Blocks that are adjacent on the host move in one transfer for each layer and plane.",
+        f"{SWAPPED_TOKENS} tokens. Blocks that are adjacent on the host move in one transfer for each layer "
+        "and plane.",
         swap_vs_recompute,
         "block_size",
         ("ms", "transfers"),
         "way",
         logarithmic="xy",
-        published="In Figure 19 of Kwon et al. (SOSP 2023), swapping loses with small blocks and wins with large "
-        "ones. Its copies went a block at a time, as the scattered ones do here. A CPU computes so slowly, "
-        "next to its copying, that swapping wins much sooner on one.",
+        published="In Figure 19 of Kwon et al. (SOSP 2023), swapping loses with small blocks and wins with "
+        "large ones. Its copies went a block at a time, as the scattered ones do here. A CPU computes so "
+        "slowly, next to its copying, that swapping wins much sooner on one.",
         takes=("model",),
     ),
     "graphs": Study(
@@ -206,20 +207,21 @@ STUDIES = {
     ),
     "kernels": Study(
         "What does paging cost the attention kernel?",
-        "One decode for 8 sequences, or --limit, with 32 query and 8 KV heads of 128. Blocks of 16 lie in random "
-        "order. The ratio is to torch's attention on a contiguous cache.",
+        "One decode for 8 sequences, or --limit, with 32 query and 8 KV heads of 128. Blocks of 16 lie in "
+        "random order. The ratio is to torch's attention on a contiguous cache.",
         kernels,
         "context",
         ("ms", "time_ratio"),
         "way",
         logarithmic="xy",
-        published="Figure 18 of Kwon et al. (SOSP 2023) has its kernel 20 to 26% slower than FasterTransformer's "
-        "on an A100, drawn here as 1.23. Both of our kernels are others.",
+        published="Figure 18 of Kwon et al. (SOSP 2023) has its kernel 20 to 26% slower than "
+        "FasterTransformer's on an A100, drawn here as 1.23. Both of our kernels are others.",
         takes=("limit",),
     ),
     "fp8": Study(
         "What does a smaller cache type gain in tokens, and cost in perplexity?",
-        "A real model reads texts through its cache: the built-in prompts, or --workload. The fp8 scales are 1.",
+        "A real model reads texts through its cache: the built-in prompts, or --workload. The fp8 scales "
+        "are 1.",
         fp8,
         "kv_cache_dtype",
         ("tokens_per_gib", "perplexity"),

@@ -73,11 +73,11 @@ def prefix_caching(inputs: Inputs) -> Iterator[Row]:
             row, _ = run_once(
                 simulate=True,
                 model=inputs.model or "llama-3.1-8b",
-                arrivals="concurrency:8",
+                arrivals="poisson:2",
                 enable_prefix_caching=caching,
                 **_workload(inputs, 96, **lengths),
             )
-            figures = {name: row[name] for name in ("hit_rate", "median_ttft_ms", "output_throughput")}
+            figures = {name: row[name] for name in ("hit_rate", "median_ttft_ms", "median_e2el_ms")}
             yield {
                 "shared_share": shared / 4096,
                 "caching": "on" if caching else "off",
@@ -117,8 +117,8 @@ STUDIES = {
         ("token_share", "mean_batch"),
         bars=True,
         published="Kwon et al. (SOSP 2023), Figures 2 and 13. The paper gives only the means of its lengths, "
-        "and the baselines depend on their spread. Its batches are at 2 requests a second, at which its paged "
-        "cache was not always full.",
+        "and the baselines depend on their spread. Its batches are at 2 requests a second, whereas here "
+        "requests always wait.",
     ),
     "block-size": Study(
         "What do larger blocks cost in waste and in hits?",
@@ -131,18 +131,19 @@ STUDIES = {
         "ones slow its kernel, which the cost model leaves out.",
     ),
     "prefix-caching": Study(
-        "How much faster does a shared prefix make the first token, and the whole?",
-        "Eight users at once on an H100. Prompts have 4,096 tokens and answers 256, which a hit cannot shorten.",
+        "How much faster does a shared prefix make the first token, and the whole answer?",
+        "Two requests a second on an H100. Prompts have 4,096 tokens and answers 256, which a hit cannot "
+        "shorten.",
         prefix_caching,
         "shared_share",
-        ("median_ttft_ms", "output_throughput"),
+        ("median_ttft_ms", "median_e2el_ms"),
         "caching",
         takes=("model", "limit"),
     ),
     "eviction": Study(
         "Which policy keeps the most hits, and how far is each from the optimum?",
-        "Requests go one at a time, as in kvlab hit-rate. By default each starts with one of 400 prefixes, by "
-        "Zipf's law. Capacities run from 1/128 to 1/2 of the distinct blocks.",
+        "Requests go one at a time, as in kvlab hit-rate. By default each starts with one of 400 prefixes, "
+        "by Zipf's law. Capacities run from 1/128 to 1/2 of the distinct blocks.",
         eviction,
         "capacity",
         ("hit_rate",),
