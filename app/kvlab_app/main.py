@@ -4,6 +4,7 @@ import streamlit as st
 
 from kvlab import KvlabError
 from kvlab_app.pages.compare import compare_page
+from kvlab_app.pages.experiments import experiments_page
 from kvlab_app.pages.past_runs import past_runs_page
 from kvlab_app.pages.watch import watch_page
 from kvlab_app.views.text import plain
@@ -19,7 +20,8 @@ def main() -> None:
     watch = st.Page(watch_page, title="Watch", default=True)
     past_runs = st.Page(lambda: past_runs_page(watch), title="Past runs", url_path="runs")
     compare = st.Page(compare_page, title="Side by side", url_path="compare")
+    experiments = st.Page(experiments_page, title="Experiments", url_path="experiments")
     try:
-        st.navigation([watch, compare, past_runs], position="top").run()
+        st.navigation([watch, compare, experiments, past_runs], position="top").run()
     except KvlabError as error:
         st.error(plain(str(error)))

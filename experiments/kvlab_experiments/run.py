@@ -1,5 +1,6 @@
 """One recorded run, from its settings to its row in runs.csv."""
 
+import gc
 import json
 import time
 from collections.abc import Callable
@@ -102,6 +103,9 @@ class Run:
                 piece = engine.model.tokenizer.piece if engine.model.tokenizer else None
                 self._log = stack.enter_context(closing(EventWriter(self.folder.events_file, piece)))
             self._write_events()
+            if self.settings.simulate:  # looking for cycles would take a fifth of its time
+                stack.callback(gc.set_threshold, *gc.get_threshold())
+                gc.set_threshold(100_000)
             driver = Driver(engine, self.workload, self.recorder, self.settings.raw)
             while self._obey(driver) and (engine.has_unfinished_requests() or self.workload.interactive):
                 if not (self._commands.may_step() and driver.step()):

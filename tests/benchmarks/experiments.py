@@ -13,17 +13,18 @@ from pathlib import Path
 
 from kvlab_experiments.calibrate import calibrate
 from kvlab_experiments.run import Run
+from kvlab_experiments.settings import DEFAULT_MODEL as SMOLLM2
 from kvlab_experiments.settings import RunSettings
-from support import ROOT, SMOLLM2, kvlab_command
 
-TRACES = ROOT.parent / "shared" / "traces"
+TRACES = Path(__file__).parents[3] / "shared" / "traces"
 ROUNDS = 5
 
 
 def timed(*args):
     """Seconds, and the peak memory in MB."""
     began = time.perf_counter()
-    child = subprocess.Popen(kvlab_command(*args), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    command = [sys.executable, "-m", "kvlab_experiments", *map(str, args)]
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     assert status == 0
     return time.perf_counter() - began, usage.ru_maxrss / 1000

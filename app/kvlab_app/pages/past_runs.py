@@ -11,9 +11,10 @@ from kvlab_app.views.downloads import download_archive, download_table
 from kvlab_app.views.text import plain
 from kvlab_experiments.results.archive import unpack
 from kvlab_experiments.results.folder import RunFolder
+from kvlab_experiments.results.shared_table import append_row
 
 COLUMNS = (
-    *("run_id", "status", "workload", "model", "output_throughput", "median_ttft_ms", "hit_rate"),
+    *("run_id", "status", "mode", "workload", "model", "output_throughput", "median_ttft_ms", "hit_rate"),
     *("evictions", "preemptions", "backend", "graphs", "block_size", "num_blocks", "error"),
 )
 
@@ -25,6 +26,8 @@ def past_runs_page(watch: Any) -> None:
     if rows:
         table = pd.DataFrame(rows).reindex(columns=COLUMNS).dropna(axis="columns", how="all")
         st.dataframe(table.round(2), hide_index=True)
+        if held := append_row(results / "runs.csv", None):
+            st.warning(plain(held))
         download_table(results / "runs.csv")
     else:
         st.info(f"There is no run in {plain(results)} yet. Start one on the Watch page.")

@@ -8,10 +8,11 @@ import streamlit as st
 from kvlab import EngineConfig, KvlabError
 from kvlab.cores import usable_cores
 from kvlab.models.builtin import TINY_MODELS
-from kvlab_app.launcher import launch
+from kvlab_app.launcher import launch, policies
 from kvlab_app.runs import results_folder
 from kvlab_app.views.text import plain
 from kvlab_experiments.settings import DEFAULT_MODEL
+from kvlab_experiments.sweeps.grid import short_name
 from kvlab_experiments.workloads import BUILT_IN
 
 MODELS = {
@@ -73,7 +74,9 @@ def run_form(busy: bool) -> None:
 
 def _own_prompts() -> tuple[str, bytes] | None:
     typed = st.text_area("Prompts, one a line")
-    file = st.file_uploader("Or a file: text, CSV or JSON Lines", ["txt", "csv", "tsv", "json", "jsonl"])
+    file = st.file_uploader(
+        "Or a file: text, CSV or JSON Lines", ["txt", "csv", "tsv", "json", "jsonl", "gz"]
+    )
     if file:
         return file.name, file.getvalue()
     return ("typed.txt", typed.encode(errors="replace")) if typed.strip() else None
@@ -89,6 +92,9 @@ def _option_widget(option: Field[Any]) -> Any:
         return st.number_input(
             name, 1, 1024, max(1, usable_cores() - 1), help="By default one core is left to draw this page."
         )
+    if name == "eviction_policy":
+        about_policy = "Which cached block is given up for room. kvlab dashboard --policy adds your own."
+        return st.selectbox(name, policies(), format_func=short_name, help=about_policy)
     if about["choices"]:
         return st.selectbox(name, about["choices"], about["choices"].index(default), help=about["help"])
     if isinstance(default, bool):

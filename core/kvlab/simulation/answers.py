@@ -16,7 +16,7 @@ class MadeUpAnswers:
     """A token follows from its request's seed and its position. An answer runs to its max_tokens."""
 
     def __init__(self, model: ModelSource) -> None:
-        choices: Sequence[int] = range(model.config.vocab_size)
+        choices: Sequence[int] = range(min(256, model.config.vocab_size))
         if (
             tokenizer := model.tokenizer
         ):  # a later turn encodes the answer again, and must get the same tokens

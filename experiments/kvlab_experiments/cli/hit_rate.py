@@ -14,6 +14,7 @@ from kvlab.blocks.eviction.loading import POLICIES, parse_params
 from kvlab.cache import CacheSpec
 from kvlab.models.source import open_model, read_config
 from kvlab_experiments.cli.engine_options import with_settings
+from kvlab_experiments.cli.run import CANCELLED, ParentPid, is_gone
 from kvlab_experiments.settings import READING, SYNTHETIC, RunSettings
 
 SIZED_FOR = "llama-3.1-8b"
@@ -30,6 +31,7 @@ def hit_rate(
         str | None, Option(help=f"For bytes a token, and its tokenizer.  [default: {SIZED_FOR}]")
     ] = None,
     out: Annotated[Path | None, Option(help="A results folder, to record each request's hits in.")] = None,
+    parent_pid: ParentPid = None,
     **options: Any,
 ) -> None:
     """Replay a trace through a cache alone, and print the hit rates as CSV."""
@@ -69,6 +71,8 @@ def hit_rate(
                 writer.writerow(row)
             writer.writerow(map(cell, row.values()))
             sys.stdout.flush()
+            if is_gone(parent_pid):
+                raise typer.Exit(CANCELLED)
     except BrokenPipeError:
         raise
     except OSError as error:

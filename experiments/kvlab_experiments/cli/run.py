@@ -76,5 +76,9 @@ def stop_signal(parent_pid: int | None) -> Callable[[], bool]:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, handle)
-    # What the dashboard started does not outlive it.
-    return lambda: interrupted.is_set() or (parent_pid is not None and not psutil.pid_exists(parent_pid))
+    return lambda: interrupted.is_set() or is_gone(parent_pid)
+
+
+def is_gone(parent_pid: int | None) -> bool:
+    """What the dashboard started does not outlive it."""
+    return parent_pid is not None and not psutil.pid_exists(parent_pid)

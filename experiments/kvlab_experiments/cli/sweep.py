@@ -11,8 +11,6 @@ from kvlab import KvlabError
 from kvlab_experiments.cli.run import CANCELLED, Out, ParentPid, stop_signal
 from kvlab_experiments.text_files import read_text
 
-HOME_FILE = "home.txt"  # where the sweep came from, for the files that it names
-
 
 def sweep(
     file: Annotated[Path, Argument(help="A TOML file. A setting with a list of values is an axis.")],
@@ -25,16 +23,16 @@ def sweep(
     """Run a grid of runs. Run it again to do the points that are left. A failed one gives exit status 1."""
     from kvlab_experiments.cli.display import Display
     from kvlab_experiments.sweeps.grid import read_grid
-    from kvlab_experiments.sweeps.sweep import TABLE, TEXT, Sweep, sweep_folder
+    from kvlab_experiments.sweeps.sweep import HOME, TABLE, TEXT, Sweep, sweep_folder
 
     text, home, name = read_text(file), file.resolve().parent, file.stem
-    if file.name == TEXT and (home / HOME_FILE).exists():  # the copy in a results folder
-        name, home = home.name, Path(read_text(home / HOME_FILE))
+    if file.name == TEXT and (home / HOME).exists():  # the copy in a results folder
+        name, home = home.name, Path(read_text(home / HOME))
     points = read_grid(text, home, None if allowed_policies is None else json.loads(allowed_policies))
     folder, should_stop = sweep_folder(out.expanduser(), name), stop_signal(parent_pid)
     try:
         folder.path.mkdir(parents=True, exist_ok=True)
-        (folder.path / HOME_FILE).write_text(str(home), "utf-8")
+        (folder.path / HOME).write_text(str(home), "utf-8")
         with Display() as display:
             rows = Sweep(folder, points, display.progress, should_stop).execute(text, jobs, ray_address)
     except OSError as error:

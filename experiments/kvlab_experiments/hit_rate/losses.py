@@ -3,10 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
-
-from kvlab import KvlabError
 from kvlab_experiments.hit_rate.table import REQUEST_COLUMNS, REQUESTS
+from kvlab_experiments.results.tables import read_table
 
 
 class Loss(NamedTuple):
@@ -20,13 +18,8 @@ class Loss(NamedTuple):
 
 def first_loss(folder: Path, policy: str, other: str, capacity: str) -> Loss | None:
     kinds = {name: int if name.endswith("blocks") else str for name in REQUEST_COLUMNS}
-    try:
-        table = pd.read_csv(folder / REQUESTS, dtype=kinds, keep_default_na=False)
-        ours, theirs = (
-            table[(table.policy == name) & (table.capacity == capacity)] for name in (policy, other)
-        )
-    except (OSError, ValueError, AttributeError) as error:
-        raise KvlabError(f"{folder / REQUESTS} cannot be read: {error}") from error
+    table = read_table(folder / REQUESTS, REQUEST_COLUMNS, dtype=kinds, keep_default_na=False)
+    ours, theirs = (table[(table.policy == name) & (table.capacity == capacity)] for name in (policy, other))
     both = ours.merge(theirs, on="request_id", suffixes=("", "_other"))
     if (lost := both[both.hit_blocks < both.hit_blocks_other]).empty:
         return None

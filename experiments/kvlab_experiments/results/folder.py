@@ -99,8 +99,8 @@ class RunFolder:
 
     def status(self) -> Status:
         """A run whose process is gone without a last word has failed."""
-        status = self._stored_status()
-        if status.live and not _is_alive(status) and (status := self._stored_status()).live:
+        status = self.stored_status()
+        if status.live and not _is_alive(status) and (status := self.stored_status()).live:
             return replace(status, state="failed", message="Its process ended before the run did.")
         return status
 
@@ -109,7 +109,7 @@ class RunFolder:
         with self.commands_file.open("a", encoding="utf-8") as file:
             file.write(json.dumps({"command": command, **arguments}) + "\n")
 
-    def _stored_status(self) -> Status:
+    def stored_status(self) -> Status:
         stored = _read_versioned(self.status_file)
         try:
             stored["progress"] = stored.get("progress") and Progress(**stored["progress"])

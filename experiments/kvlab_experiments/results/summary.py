@@ -32,6 +32,8 @@ def measurements(
     good = [r for r in completed if all(r.get(name, 0) <= limit for name, limit in limits.items())]
     inputs = sum(request["input_tokens"] for request in requests if request.get("miss_reason"))
     outputs = sum(request["output_tokens"] for request in requests)
+    arrivals = [request["arrival_s"] for request in requests if "arrival_s" in request]
+    span = max(arrivals, default=0) - min(arrivals, default=0)
     row: Row = {
         "completed": len(completed),
         "failed": sum(request["status"] == "failed" for request in requests),
@@ -41,6 +43,7 @@ def measurements(
         "total_input_tokens": inputs,
         "total_output_tokens": outputs,
         "output_throughput": outputs / duration if duration else None,
+        "arrival_rate": (len(arrivals) - 1) / span if span > 0 else None,
         "request_throughput": len(completed) / duration if duration else None,
         "request_goodput": len(good) / duration if duration else None,
         "hit_rate": stats.cached_tokens / inputs if inputs else None,

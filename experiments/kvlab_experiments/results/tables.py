@@ -4,7 +4,12 @@ import csv
 import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from kvlab import KvlabError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Row = dict[str, Any]
 
@@ -42,3 +47,19 @@ class TableWriter:
 
     def close(self) -> None:
         self._file.close()
+
+
+def to_csv(table: "pd.DataFrame") -> bytes:
+    rows = table.astype(object).where(table.notna(), None).itertuples(index=False)
+    return encode([table.columns, *(map(cell, row) for row in rows)])
+
+
+def read_table(path: Path, needed: Sequence[str], **options: Any) -> "pd.DataFrame":
+    import pandas as pd  # slow to import, and most commands do without
+
+    try:
+        table: pd.DataFrame = pd.read_csv(path, **options)
+        table[list(needed)]
+    except (OSError, ValueError, KeyError) as error:
+        raise KvlabError(f"{path} is not as kvlab wrote it ({error}).") from error
+    return table

@@ -8,7 +8,7 @@ from kvlab import KvlabError
 from kvlab.errors import check_names
 from kvlab.progress import Progress
 from kvlab_experiments.results.folder import FORMAT_VERSION, replace_file
-from kvlab_experiments.results.tables import cell, encode
+from kvlab_experiments.results.tables import to_csv
 from kvlab_experiments.studies import measured, simulated
 from kvlab_experiments.studies.study import Inputs
 
@@ -34,6 +34,5 @@ def save_study(name: str, table: pd.DataFrame, folder: Path) -> None:
     """As NAME.csv, and as NAME.html, which needs no network."""
     from kvlab_experiments.studies.figure import page
 
-    rows = table.astype(object).where(table.notna(), None).itertuples(index=False)
     replace_file(folder / f"{name}.html", page(STUDIES[name], table).encode())
-    replace_file(folder / f"{name}.csv", encode([table.columns, *(map(cell, row) for row in rows)]))
+    replace_file(folder / f"{name}.csv", to_csv(table))

@@ -19,6 +19,7 @@ from kvlab_experiments.sweeps.grid import Point
 from kvlab_experiments.sweeps.worker import run_point
 
 FOLDER, TEXT, TABLE = "sweeps", "sweep.toml", "points.csv"
+HOME = "home.txt"  # where the sweep came from, for the files that it names
 POLL_S = 0.2
 
 
@@ -64,9 +65,8 @@ class Sweep:
             self._run_all([point for point in left if not point.simulated], run_point, 1)
         finally:
             rows = list(map(self._row, self._points))
-            columns = list(
-                dict.fromkeys(name for part in (*(p.axes for p in self._points), *rows) for name in part)
-            )
+            axes = [name for point in self._points for name in point.axes if name != "repeat"]
+            columns = list(dict.fromkeys([*axes, "repeat", *(name for row in rows for name in row)]))
             table = encode([columns, *([cell(row.get(name)) for name in columns] for row in rows)])
             replace_file(self.folder.path / TABLE, table)
         failed = [row for row in rows if row["status"] == "failed"]

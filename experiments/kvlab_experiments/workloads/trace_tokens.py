@@ -5,13 +5,14 @@ import numpy as np
 from kvlab_experiments.workloads.workload import Outline
 
 ROOT = 0
+COMMON = 256  # only a block's first token must be distinctive, and Python stores small numbers only once
 
 
 class TraceTokens:
     """The prompts form a tree with a node for each hash id. A token follows from its node and position."""
 
     def __init__(self, vocab_size: int) -> None:
-        self._vocabulary = np.arange(vocab_size).astype(object)  # so that all prompts share the int objects
+        self._vocab_size = vocab_size
         self._nodes: dict[tuple[int, int | str], int] = {}
         self._first_tokens: dict[int, int] = {}
         self._branches: dict[int, int] = {}  # how many leave each node
@@ -37,8 +38,10 @@ class TraceTokens:
             starts.append(end)
             firsts.append(self._branch_from(above))
         ids = _scramble(np.repeat(nodes, np.diff([*starts, length])) << 24 | np.arange(length))
-        ids[starts] = firsts
-        return self._vocabulary[ids % np.uint64(len(self._vocabulary))].tolist()
+        tokens: list[int] = (ids % np.uint64(min(COMMON, self._vocab_size))).tolist()
+        for start, first in zip(starts, firsts, strict=True):
+            tokens[start] = first % self._vocab_size
+        return tokens
 
     def _new_node(self) -> int:
         self._count += 1

@@ -1,0 +1,59 @@
+"""Figures from tables of runs."""
+
+from html import escape
+from itertools import cycle
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from kvlab_experiments.studies.figure import COLOURS, MARKERS
+
+QUANTILES = np.linspace(0, 1, 201)
+_DASHES = "solid", "dot", "dash", "dashdot", "longdash"
+
+
+def curves(rows: pd.DataFrame, x: str, y: str, labels: pd.Series) -> go.Figure:
+    """A line for each label, through the mean at each x. Whiskers reach the extremes of repeats."""
+    figure = go.Figure()
+    for (label, own), colour, marker in zip(rows.groupby(labels, sort=False), cycle(COLOURS), cycle(MARKERS)):
+        points = own.groupby(x)[y].agg(["mean", "min", "max"])
+        spread = {"array": points["max"] - points["mean"], "arrayminus": points["mean"] - points["min"]}
+        figure.add_scatter(
+            x=points.index,
+            y=points["mean"],
+            error_y=spread | {"visible": bool(spread["array"].any())},
+            name=escape(str(label)),
+            mode="lines+markers",
+            marker={"color": colour, "symbol": marker, "size": 9},
+        )
+    wide = pd.api.types.is_numeric_dtype(rows[x]) and 0 < 8 * rows[x].min() <= rows[x].max()
+    ticks = sorted(set(rows[x].dropna())) if wide and rows[x].nunique() <= 8 else None
+    figure.update_xaxes(type="log" if wide else "-", tickvals=ticks, tickformat=",.4~r" if wide else "")
+    figure.update_yaxes(tickformat=".0%" if y.endswith("hit_rate") else "", rangemode="tozero")
+    return _laid_out(figure, x, y)
+
+
+def distributions(values: dict[str, pd.Series], name: str) -> go.Figure:
+    figure = go.Figure()
+    for (label, own), colour, dash in zip(values.items(), cycle(COLOURS), cycle(_DASHES)):
+        line = {"color": colour, "dash": dash}
+        figure.add_scatter(
+            x=own.quantile(QUANTILES), y=QUANTILES, name=escape(label), line=line, mode="lines"
+        )
+    figure.update_xaxes(type="log", dtick=1, tickformat=",~g").update_yaxes(tickformat=".0%")
+    return _laid_out(figure, name, "share of requests below")
+
+
+def _laid_out(figure: go.Figure, x: str, y: str) -> go.Figure:
+    legend = {"orientation": "h", "y": 1.02, "yanchor": "bottom"}
+    titles = {"xaxis_title": escape(x), "yaxis_title": escape(y)}
+    return figure.update_layout(height=340, margin={"t": 30, "b": 0}, legend=legend, **titles)
+
+
+def labels_of(rows: pd.DataFrame, columns: list[str]) -> pd.Series:
+    """What tells the rows apart, in words."""
+    words = [
+        [f"{name} {row[name]}" for name in columns if pd.notna(row[name])] for row in rows.to_dict("records")
+    ]
+    return pd.Series([", ".join(own) or "all" for own in words], rows.index, dtype=str)
