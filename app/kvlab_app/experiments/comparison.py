@@ -43,9 +43,13 @@ def show() -> None:
     labels = plots.labels_of(runs, [name for name in differing if name not in _LOAD])
     middle.plotly_chart(plots.curves(runs, "requests_per_s", f"p99_{latency}", labels), key="by load")
     right.markdown("**Latency of each request**", help=f"Of the first {MOST_DISTRIBUTIONS} runs.")
-    right.plotly_chart(
-        plots.distributions(_latencies(runs, differing, latency), latency), key="distributions"
-    )
+    labels = plots.labels_of(some := runs[:MOST_DISTRIBUTIONS], differing)
+    values = [
+        read_table(find_run(name).requests_file, [latency], usecols=[latency])[latency]
+        for name in some.run_id
+    ]
+    figure = plots.distributions(values, latency, labels if labels.is_unique else some.run_id)
+    right.plotly_chart(figure, key="distributions")
     with st.container(horizontal=True, vertical_alignment="bottom"):
         st.radio("Latency", ["ttft_ms", "tpot_ms", "e2el_ms"], horizontal=True, key="latency")
         jobs.offer("compared.csv", to_csv(runs))
@@ -59,12 +63,3 @@ def _completed() -> dict[str, dict]:
             if (row := folder.summary()).get("status") == "completed":
                 rows[folder.run_id] = row
     return rows
-
-
-def _latencies(runs: pd.DataFrame, differing: list[str], name: str) -> dict[str, pd.Series]:
-    runs = runs[:MOST_DISTRIBUTIONS]
-    labels = plots.labels_of(runs, differing)
-    return {
-        label: read_table(find_run(run_id).requests_file, [name], usecols=[name])[name]
-        for label, run_id in zip(labels if labels.is_unique else runs.run_id, runs.run_id, strict=True)
-    }

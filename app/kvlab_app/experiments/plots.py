@@ -31,29 +31,35 @@ def curves(rows: pd.DataFrame, x: str, y: str, labels: pd.Series) -> go.Figure:
     ticks = sorted(set(rows[x].dropna())) if wide and rows[x].nunique() <= 8 else None
     figure.update_xaxes(type="log" if wide else "-", tickvals=ticks, tickformat=",.4~r" if wide else "")
     figure.update_yaxes(tickformat=".0%" if y.endswith("hit_rate") else "", rangemode="tozero")
-    return _laid_out(figure, x, y)
+    return _laid_out(figure, x, y, labels.name)
 
 
-def distributions(values: dict[str, pd.Series], name: str) -> go.Figure:
+def distributions(values: list[pd.Series], name: str, labels: pd.Series) -> go.Figure:
     figure = go.Figure()
-    for (label, own), colour, dash in zip(values.items(), cycle(COLOURS), cycle(_DASHES)):
+    for label, own, colour, dash in zip(labels, values, cycle(COLOURS), cycle(_DASHES)):
         line = {"color": colour, "dash": dash}
         figure.add_scatter(
             x=own.quantile(QUANTILES), y=QUANTILES, name=escape(label), line=line, mode="lines"
         )
     figure.update_xaxes(type="log", dtick=1, tickformat=",~g").update_yaxes(tickformat=".0%")
-    return _laid_out(figure, name, "share of requests below")
+    return _laid_out(figure, name, "share of requests below", labels.name)
 
 
-def _laid_out(figure: go.Figure, x: str, y: str) -> go.Figure:
-    legend = {"orientation": "h", "y": 1.02, "yanchor": "bottom"}
+def _laid_out(figure: go.Figure, x: str, y: str, key: object) -> go.Figure:
+    legend = {
+        "orientation": "h",
+        "y": 1.02,
+        "yanchor": "bottom",
+        "title": {"text": escape(str(key)), "side": "top"},
+    }
     titles = {"xaxis_title": escape(x), "yaxis_title": escape(y)}
-    return figure.update_layout(height=340, margin={"t": 30, "b": 0}, legend=legend, **titles)
+    return figure.update_layout(height=380, margin={"t": 30, "b": 0}, legend=legend, **titles)
 
 
 def labels_of(rows: pd.DataFrame, columns: list[str]) -> pd.Series:
-    """What tells the rows apart, in words."""
+    """The values that tell the rows apart, under the name of their columns."""
     words = [
-        [f"{name} {row[name]}" for name in columns if pd.notna(row[name])] for row in rows.to_dict("records")
+        [str(row[name]) if pd.notna(row[name]) else "-" for name in columns]
+        for row in rows.to_dict("records")
     ]
-    return pd.Series([", ".join(own) or "all" for own in words], rows.index, dtype=str)
+    return pd.Series([", ".join(own) or "all" for own in words], rows.index, str, ", ".join(columns))

@@ -7,6 +7,7 @@ import streamlit as st
 import xxhash
 
 from kvlab import KvlabError
+from kvlab.blocks.eviction.loading import short_name
 from kvlab.models.builtin import PRESETS
 from kvlab.simulation import HARDWARE
 from kvlab_app.experiments import jobs, plots
@@ -16,7 +17,6 @@ from kvlab_app.views.text import plain
 from kvlab_experiments.hit_rate.losses import first_loss
 from kvlab_experiments.hit_rate.table import FOLDER, TOTALS
 from kvlab_experiments.results.tables import read_table
-from kvlab_experiments.sweeps.grid import short_name
 from kvlab_experiments.workloads import Reading, load_workload
 from kvlab_experiments.workloads.formats import FORMATS, SECONDS
 
@@ -42,7 +42,7 @@ def show() -> None:
 
 def _choose_trace() -> dict[str, object] | None:
     """The flags that read it."""
-    about = "Mooncake, Bailian, Azure, BurstGPT, Vidur, ShareGPT, Alpaca, MT-Bench, or your own. It may be gzipped."
+    about = "Mooncake, Bailian, Azure, BurstGPT, Vidur, ShareGPT, Alpaca, MT-Bench, or your own."
     upload = st.file_uploader("Upload a trace", help=about)
     if upload and upload.file_id != st.session_state.get("kept upload"):
         st.session_state["kept upload"], st.session_state["trace"] = (
@@ -126,30 +126,24 @@ def _hit_rates() -> None:
         jobs.table(totals[["policy", "capacity", "hit_rate"]])
     else:
         st.plotly_chart(
-            plots.curves(finite, "capacity", "hit_rate", finite.policy.map(_short)), key="hit rates chart"
+            plots.curves(finite, "capacity", "hit_rate", finite.policy.map(short_name)), key="hit rates chart"
         )
     if len(tried := list(totals.policy.unique())) > 1:
         _first_loss(folder, tried, list(totals.capacity.unique()))
     jobs.offer(TOTALS, (folder / TOTALS).read_bytes())
 
 
-def _short(policy: str) -> str:
-    return policy.replace("\\", "/").rpartition("/")[2]
-
-
 def _first_loss(folder: Path, tried: list[str], capacities: list[str]) -> None:
     first, second, third = st.columns(3)
-    policy = first.selectbox("Where does", tried, format_func=_short)
-    other = second.selectbox("lose to", tried, len(tried) - 1, format_func=_short)
+    policy = first.selectbox("Where does", tried, format_func=short_name)
+    other = second.selectbox("lose to", tried, len(tried) - 1, format_func=short_name)
     capacity = third.selectbox("at capacity", capacities)
-    if not (loss := first_loss(folder, policy, other, capacity)):
-        st.markdown(plain(f"{_short(policy)} never has fewer hits than {_short(other)}."))
-        return
-    st.markdown(
-        plain(
-            f"First on request {loss.request_id}: {_short(policy)} hits {loss.hit_blocks:,} of its "
-            f"{loss.total_blocks:,} blocks, and {_short(other)} hits {loss.other_hit_blocks:,}. It had "
-            f"evicted the next one to make room for request {loss.evicted_for}. It loses on "
-            f"{loss.num_lost:,} in all."
+    loss, (policy, other) = first_loss(folder, policy, other, capacity), map(short_name, (policy, other))
+    words = f"{policy} never has fewer hits than {other}."
+    if loss:
+        words = (
+            f"First on request {loss.request_id}, of whose {loss.total_blocks:,} blocks {other} hits "
+            f"{loss.other_hit_blocks:,}. {policy} hits {loss.hit_blocks:,}, because it had evicted the next "
+            f"one for request {loss.evicted_for}. It loses on {loss.num_lost:,} requests in all."
         )
-    )
+    st.markdown(plain(words))

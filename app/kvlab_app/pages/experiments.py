@@ -12,5 +12,5 @@ def experiments_page() -> None:
         "part", linked if (linked := st.query_params.get("part")) in PARTS else "Traces"
     )
     part = st.segmented_control("Part", list(PARTS), key="part", required=True, label_visibility="collapsed")
-    st.query_params["part"] = part
-    PARTS[part]()
+    st.query_params["part"] = str(part)
+    PARTS[str(part)]()

@@ -45,7 +45,14 @@ def _trace(
 ) -> go.Bar | go.Scatter:
     if study.bars:
         style = {"color": COLOURS[-1], "pattern_shape": "/"} if published else {"color": colour}
-        return go.Bar(x=x, y=y, marker=style, texttemplate="%{y:.1%}" if y.max() <= 1 else "%{y:,.4~r}")
+        return go.Bar(
+            x=x,
+            y=y,
+            marker=style,
+            textposition="outside",
+            cliponaxis=False,
+            texttemplate="%{y:.1%}" if y.max() <= 1 else "%{y:,.4~r}",
+        )
     line = {"color": colour, "dash": "dot" if published else "solid"}
     return go.Scatter(
         x=x, y=y, mode="lines+markers", line=line, marker={"symbol": marker + "-open" * published, "size": 9}

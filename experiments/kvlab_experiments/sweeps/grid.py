@@ -12,7 +12,14 @@ from typing import Any
 import xxhash
 
 from kvlab import KvlabError
-from kvlab.blocks.eviction.loading import POLICIES, parameters_of, parse_params, policy_class, split_name
+from kvlab.blocks.eviction.loading import (
+    POLICIES,
+    parameters_of,
+    parse_params,
+    policy_class,
+    short_name,
+    split_name,
+)
 from kvlab.checks import check_integer
 from kvlab.errors import check_names
 from kvlab_experiments.settings import RunSettings
@@ -123,11 +130,6 @@ def _policies(names: Any, home: Path, allowed: Collection[str] | None) -> dict[s
             full = matches[0]
         found[name] = full, parameters_of(policy_class(full))
     return found
-
-
-def short_name(policy: str) -> str:
-    parts = split_name(policy)
-    return f"{parts[0].name}:{parts[1]}" if parts else policy
 
 
 def _beside(home: Path, name: Any) -> str:

@@ -40,6 +40,11 @@ def split_name(name: str) -> tuple[Path, str] | None:
     return None
 
 
+def short_name(name: str) -> str:
+    """Without its file's folder."""
+    return name.replace("\\", "/").rpartition("/")[2]
+
+
 def parse_params(text: str | None) -> dict[str, Any]:
     """`a=1,b=x`. A value is a number, true or false if it can be, and else text."""
     params: dict[str, Any] = {}

@@ -1,0 +1,133 @@
+"""`kvlab hit-rate` against published counts, libCacheSim, brute force and the block manager."""
+
+import io
+import random
+from functools import cache
+from itertools import combinations
+
+import libcachesim
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kvlab import BlockManager
+from kvlab.blocks import RequestInfo, Sequence
+from kvlab.blocks.eviction import POLICIES
+from kvlab_experiments.hit_rate.losses import first_loss
+from kvlab_experiments.hit_rate.replay import replay
+from kvlab_experiments.hit_rate.table import hit_rates
+from kvlab_experiments.hit_rate.trace import BlockTrace
+from kvlab_experiments.workloads import Item, Workload, load_workload
+from kvlab_experiments.workloads.workload import Outline
+from support import ROOT, run_kvlab
+
+MOONCAKE = "traces/mooncake_conversation_trace.jsonl"
+PROMPTS = st.lists(st.lists(st.integers(0, 1), min_size=1, max_size=3), min_size=1, max_size=7)
+
+
+def trace_of(prompts):
+    items = [Item(outline=Outline(len(ids), tuple(ids), 1)) for ids in prompts]
+    return BlockTrace.of(Workload("made up", items, block_tokens=1))
+
+
+def table(*args):
+    done = run_kvlab("hit-rate", *args)
+    assert done.returncode == 0, done.stderr
+    return pd.read_csv(io.StringIO(done.stdout))
+
+
+def test_lru_on_mooncake_gives_the_known_counts(shared):
+    rows = table(shared / MOONCAKE, "--capacity", "1000,5120000tokens,1875GiB,inf")
+    assert list(rows.columns[:5]) == ["policy", "capacity", "hit_blocks", "total_blocks", "hit_rate"]
+    assert list(rows.capacity) == [1000, 10_000, 30_000, float("inf")]
+    assert list(rows.hit_blocks) == [12_847, 61_046, 93_978, 105_710] and set(rows.total_blocks) == {288_500}
+
+
+def test_after_a_warm_up_the_shares_are_those_of_kvcache_simulator(shared):
+    trace, policies = (
+        BlockTrace.of(load_workload(str(shared / MOONCAKE))),
+        {"lru": {}, "fifo": {}, "optimal": {}},
+    )
+    shares = [
+        round(100 * row["token_hit_rate"], 1)
+        for row in hit_rates(trace, policies, [1000, 10_000, 30_000], 0.5)
+    ]
+    assert shares == [4.7, 22.0, 34.4, 4.6, 18.3, 30.4, 19.7, 39.8, 39.8]
+
+
+@pytest.mark.parametrize(
+    ("policy", "theirs"), list(zip(POLICIES, ["LRU", "FIFO", "LFU", "ARC", "S3FIFO"], strict=True))
+)
+def test_on_one_block_requests_a_policy_agrees_with_libcachesim(shared, policy, theirs):
+    ids = [
+        x for item in load_workload(str(shared / MOONCAKE), limit=2500).items for x in item.outline.hash_ids
+    ]
+    for capacity in 1000, 10_000:
+        oracle, request, expected = getattr(libcachesim, theirs)(capacity), libcachesim.Request(), 0
+        for request.obj_id in ids:
+            request.obj_size = 1
+            expected += oracle.get(request)
+        hits = sum(replay(BlockTrace([(RequestInfo(), [x]) for x in ids], 1), policy, capacity).hits)
+        assert hits == pytest.approx(expected, abs=0 if policy in ("lru", "fifo") else 0.002 * len(ids))
+
+
+@given(PROMPTS, st.integers(1, 4))
+def test_optimal_equals_the_best_of_all_choices_and_no_policy_beats_it(prompts, capacity):
+    trace = trace_of(prompts)
+
+    @cache
+    def best(index, cached):
+        if index == len(prompts):
+            return 0
+        own = trace.requests[index][1][:capacity]
+        hits = next((i for i, number in enumerate(own) if number not in cached), len(own))
+        held = cached | set(own)
+        return hits + max(
+            best(index + 1, frozenset(kept)) for kept in combinations(held, min(capacity, len(held)))
+        )
+
+    assert sum(replay(trace, "optimal", capacity).hits) == best(0, frozenset())
+    assert all(sum(replay(trace, name, capacity).hits) <= best(0, frozenset()) for name in POLICIES)
+
+
+@pytest.mark.parametrize("policy", ["lru", "lfu", f"{ROOT / 'docs' / 'my_policy.py'}:KeepReused"])
+def test_a_policy_gets_the_same_hits_as_in_the_block_manager(policy):
+    rng, manager, hits = random.Random(0), BlockManager(12, 1, eviction_policy=policy), []
+    prompts = [[*rng.choices(range(3), k=rng.randint(1, 4)), 9 + index] for index in range(300)]
+    for prompt in prompts:
+        prefix = manager.lookup(seq := Sequence("A", prompt))
+        manager.admit(seq, prefix, len(prompt) - prefix.num_tokens)
+        manager.commit(seq, len(prompt) - prefix.num_tokens)
+        manager.free(seq)
+        hits.append(prefix.num_tokens)
+    assert replay(trace_of(prompts), policy, 12).hits == hits
+
+
+def test_the_record_names_the_first_loss_and_the_eviction_to_blame(tmp_path):
+    (file := tmp_path / "a.csv").write_text(
+        "input_length,output_length,hash_ids\n" + "".join(f"512,1,[{x}]\n" for x in (1, 2, 1, 3, 1))
+    )
+    assert list(table(file, "--policy", "fifo,lru", "--capacity", 2, "--out", tmp_path).hit_blocks) == [1, 2]
+    (folder,) = (tmp_path / "hit-rates").iterdir()
+    assert first_loss(folder, "fifo", "lru", "2") == ("4", 0, 1, 1, "3", 1)
+    assert first_loss(folder, "lru", "fifo", "2") is None
+
+
+def test_text_is_cut_into_blocks_and_parameters_reach_the_policy_that_takes_them():
+    rows = table("multi-turn", "--model", "tiny", "--policy", "lru,s3fifo", "--policy-params", "small=0.5")
+    assert list(rows.policy_params.fillna("")) == ["", "small=0.5"] and 0.5 < rows.hit_rate[0] < 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--capacity=10,000", "Commas part"),
+        ("--policy=lur", "'lru'"),
+        ("--policy-params=a=1", "'a'"),
+        ("--warmup=1", "No request"),
+    ],
+)
+def test_a_mistake_is_named(flags, words):
+    done = run_kvlab("hit-rate", "synthetic", flags)
+    assert (done.returncode, done.stdout) == (2, "") and words in done.stderr
