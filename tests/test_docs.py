@@ -8,6 +8,7 @@ import pytest
 
 from kvlab import EngineConfig, SamplingParams
 from kvlab.scenario import play
+from kvlab_experiments.sweeps.grid import read_grid
 from support import ROOT, SMOLLM2
 
 PAGES = {
@@ -35,6 +36,24 @@ def test_the_scenario_example_has_room_for_every_line():
 def test_every_option_and_sampling_parameter_is_described():
     names = [option.name for option in fields(EngineConfig) + fields(SamplingParams)]
     assert [name for name in names if f"`{name}`" not in PAGES["python.md"]] == []
+
+
+def test_the_sweep_example_has_the_points_that_it_says():
+    (text,) = examples("toml")
+    assert len(read_grid(text, ROOT / "docs")) == 12
+
+
+def test_every_link_between_pages_leads_somewhere():
+    for page, text in PAGES.items():
+        for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", text):
+            assert (ROOT / ("" if page == "README.md" else "docs") / file).exists(), (page, file)
+            headings = re.findall(
+                r"^#+ (.*)", PAGES.get(file.removeprefix("docs/") or page, ""), re.MULTILINE
+            )
+            assert not anchor or anchor in [re.sub(r"\W+", "-", own.lower()) for own in headings], (
+                page,
+                anchor,
+            )
 
 
 def test_the_notebook_runs(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from kvlab_experiments.results.folder import RunFolder
 from support import ROOT
 from support.browser import press
 
-SWEEP = 'simulate = true\nmodel = "tiny"\nrecord = "metrics"\nworkload = "synthetic"\nblock_size = [4, 8]\ntime_scale = 2\n'
+SWEEP = 'simulate = true\nmodel = "tiny"\nrecord = "metrics"\nworkload = "synthetic"\nblock_size = [4, 8]\n'
 
 
 def test_a_trace_is_uploaded_and_a_users_policy_loses_to_the_optimum(dashboard, tmp_path):

@@ -57,7 +57,7 @@ def test_each_simple_policy_gives_up_another_block():
 
 @pytest.mark.parametrize("policy", [*POLICIES, EXAMPLE])
 def test_no_policy_changes_an_answer(policy):
-    prompts = [random_tokens(8, seed % 3) + [seed] for seed in range(9)]
+    prompts = [[*random_tokens(8, seed % 3), seed] for seed in range(9)]
     llm = LLM("tiny", device="cpu", block_size=4, num_blocks=8, num_host_blocks=3, eviction_policy=policy)
     assert outputs(llm.generate(prompts, greedy(8))) == outputs(
         LLM("tiny", device="cpu").generate(prompts, greedy(8))
@@ -153,7 +153,8 @@ def test_a_buddy_refuses_only_if_no_aligned_run_is_free(size, moves):
             continue
         run = next(2**k for k in range(9) if 2**k >= length)
         free = [start for start in range(0, size - run + 1, run) if not any(taken[start : start + run])]
-        assert (start := buddy.take(length)) in (free or [None])
+        start = buddy.take(length)
+        assert start in (free or [None])
         if free:
             held.append((start, length, run))
             taken[start : start + run] = [True] * run

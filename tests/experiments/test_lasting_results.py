@@ -19,7 +19,8 @@ WRITER = """
 import itertools, pathlib, sys
 from kvlab_experiments.results.shared_table import append_row
 for n in itertools.count():
-    append_row(pathlib.Path(sys.argv[1]), {"run_id": f"{sys.argv[2]}-{n}", "text": "a,\\n" + "é" * (n % 2), "n": n})
+    row = {"run_id": f"{sys.argv[2]}-{n}", "text": "a,\\n" + "é" * (n % 2), "n": n}
+    append_row(pathlib.Path(sys.argv[1]), row)
     print(n, flush=True)
 """
 
@@ -49,7 +50,10 @@ def test_writers_that_are_killed_leave_every_row_that_they_reported(tmp_path):
 def test_a_table_that_a_spreadsheet_saved_keeps_its_cells(tmp_path, saved):
     (table := tmp_path / "runs.csv").write_bytes(saved)
     assert append_row(table, {"run_id": "b", "rate": 0.25, "new": 1}) is None
-    assert pd.read_csv(table).fillna("").values.tolist() == [["a", 0.5, "é, 1,5", ""], ["b", 0.25, "", 1]]
+    assert pd.read_csv(table).astype(object).fillna("").values.tolist() == [
+        ["a", 0.5, "é, 1,5", ""],
+        ["b", 0.25, "", 1],
+    ]
     assert (tmp_path / "runs.as-saved.csv").read_bytes() == saved
 
 

@@ -140,7 +140,8 @@ def test_calibration_finds_the_rates_that_made_the_steps(tmp_path):
     taught.write_settings(taught.settings() | {"mode": "measured"})
     steps = pd.read_csv(taught.steps_file)
     steps.assign(graph_bucket=(steps.prefill_tokens == 0).astype(int)).to_csv(taught.steps_file, index=False)
-    assert run_kvlab("calibrate", taught.path, "--out", fitted := tmp_path / "fitted.json").returncode == 0
+    fitted = tmp_path / "fitted.json"
+    assert run_kvlab("calibrate", taught.path, "--out", fitted).returncode == 0
     rows = [run(tmp_path, hardware=own, output_tokens="200", **options).summary() for own in (file, fitted)]
     for name in "output_throughput", "p99_ttft_ms":
         assert rows[1][name] == pytest.approx(rows[0][name], rel=0.05)
@@ -169,7 +170,7 @@ def test_a_simulation_repeats_from_a_copied_folder_but_never_loads_its_policy_un
 
 
 def test_simulating_imports_no_torch(tmp_path):
-    code = "import sys; sys.modules.update(torch=None, numba=None); from kvlab_experiments.cli import main; main()"
+    code = "import sys; sys.modules.update(torch=None, numba=None); import kvlab_experiments.__main__"
     command = [
         sys.executable,
         "-c",

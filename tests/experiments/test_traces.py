@@ -4,7 +4,6 @@ import gzip
 import json
 import statistics
 from itertools import combinations, pairwise
-from os.path import commonprefix
 
 import pandas as pd
 import pytest
@@ -19,7 +18,9 @@ from kvlab_experiments.workloads import files
 from kvlab_experiments.workloads.trace_tokens import TraceTokens
 from kvlab_experiments.workloads.workload import Outline
 
-AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:15:46.5000000,1374,44\n2023-11-16 18:15:51.0000000,396,9"
+AZURE = """TIMESTAMP,ContextTokens,GeneratedTokens
+2023-11-16 18:15:46.5000000,1374,44
+2023-11-16 18:15:51.0000000,396,9"""
 
 
 def load(path, **values):
@@ -29,6 +30,12 @@ def load(path, **values):
 def saved(tmp_path, data, name="trace.csv"):
     (path := tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
     return path
+
+
+def in_common(a, b):
+    return next(
+        (i for i, pair in enumerate(zip(a, b, strict=False)) if len(set(pair)) > 1), min(len(a), len(b))
+    )
 
 
 def sizes(workload):
@@ -83,7 +90,8 @@ def test_the_azure_and_vidur_readers_agree(shared):
         gzip.compress(AZURE.encode("utf-16")),
         "Our traffic;;\n\ntimestamp;CONTEXTTOKENS;Generated Tokens\n16.11.2023 "
         "18:15:46,5;1.374;44\n;;\n16.11.2023 18:15:51;396;9,0",
-        'Timestamp,ContextTokens,GeneratedTokens\n11/16/2023 6:15:46.5 PM,"1,374",44\n"Nov 16, 2023 18:15:51",396,9',
+        "Timestamp,ContextTokens,GeneratedTokens\n"
+        '11/16/2023 6:15:46.5 PM,"1,374",44\n"Nov 16, 2023 18:15:51",396,9',
         "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16T19:15:46.5+01:00,1374,44\n2023/11/16 "
         "18:15:51,396,9",
         "arrived_at;num_prefill_tokens;num_decode_tokens\n0,0;1374;44\n4,500;396;9",
@@ -110,6 +118,8 @@ def test_a_trace_reads_like_a_clean_one(tmp_path, data):
             '{"timestamp": 0, "input_length": 64, "output_length": 1, "hash_ids": [1, 2, 3]}',
             "Set trace_block_size",
         ),
+        ("arrived_at,num_prefill_tokens,num_decode_tokens\n1,5,5\n,5,5", "line 3: some rows have arrived_at"),
+        ('[{"conversations": [{"from": "humen", "value": "Hi"}]}]', "Did you mean 'human'"),
         ('[{"instruction": "Hi"},\n{"instruction": "Ho"}', "line 2: the file ends before its list"),
     ],
 )
@@ -154,7 +164,7 @@ def test_tokens_agree_exactly_as_far_as_the_hash_ids_do(prompts, size):
     tokens_of = TraceTokens(256)
     made = [(ids, tokens_of(Outline(round(len(ids) * size) + own, tuple(ids), size))) for ids, own in prompts]
     for (ids, tokens), (other_ids, other) in combinations(made, 2):
-        assert len(commonprefix([tokens, other])) == round(len(commonprefix([ids, other_ids])) * size)
+        assert in_common(tokens, other) == round(in_common(ids, other_ids) * size)
 
 
 def test_a_shrunk_trace_keeps_its_sharing_on_a_real_model(shared, tmp_path):

@@ -50,7 +50,9 @@ class ChatTemplate:
 
 
 PLAIN_TEMPLATE = ChatTemplate(
-    "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n{% endfor %}Assistant:"
+    "{% for m in messages %}{{ m.role | capitalize }}:"
+    "{{ '' if m.content[:1] == ' ' else ' ' }}"  # an answer must read as it was sampled, to hit the cache
+    "{{ m.content }}\n{% endfor %}Assistant:"
 )
 
 

@@ -19,8 +19,10 @@ def read_file(name: str, reading: Reading, limit: int | None = None) -> Workload
     """The file is streamed, and read no further than its first `limit` items."""
     with closing(read_chunks(name)) as chunks:  # type: ignore[type-var]
         try:
-            container, rows = _records(chunks, Path(name.lower().removesuffix(".gz")).suffix, reading.format)
-            parser, items = _items(rows, reading.format or ("" if container else "text"), reading, limit)
+            container, shown, rows = _records(
+                chunks, Path(name.lower().removesuffix(".gz")).suffix, reading.format
+            )
+            parser, items = _items(rows, reading.format or shown, reading, limit)
         except KvlabError as error:
             raise KvlabError(str(error) if str(error).startswith(name) else f"{name}, {error}") from None
     skipped = [f"Skipped {n:,} with {why}." for why, n in parser.skipped.items()] if parser else []
@@ -39,14 +41,17 @@ def read_file(name: str, reading: Reading, limit: int | None = None) -> Workload
     )
 
 
-def _records(chunks: Iterator[str], suffix: str, named: str | None) -> tuple[str, records.Records]:
+def _records(
+    chunks: Iterator[str], suffix: str, named: str | None
+) -> tuple[str, str | None, records.Records]:
+    """The container, the format if that shows already, and the records."""
     head = next(chunks, "")
     head = records.without_fence(head) if len(head) < CHUNK else head
     text = chain([head], chunks)
     first_line = head.lstrip().partition("\n")[0]
     if named != "text":
         if records.starts_as_json(head) or suffix in (".json", ".jsonl", ".ndjson"):
-            return "JSON", records.json_records(text)
+            return "JSON", None, records.json_records(text)
         table = suffix in (".csv", ".tsv") or named is not None
         header = records.find_header(head, formats.TELLING)
         # A line of text may hold the word prompt. It is a header only at the top, and if no sentence.
@@ -54,16 +59,20 @@ def _records(chunks: Iterator[str], suffix: str, named: str | None) -> tuple[str
             first_line
         )
         if header and (table or at_top or set(header.names) & set(formats.INPUT)):
-            return "CSV", records.csv_records(split_lines(text), header)
+            return "CSV", formats.detect(header.names), records.csv_records(split_lines(text), header)
         if table and first_line:
             raise KvlabError(
                 f"line 1: no column is named prompt or input_tokens. It starts with {first_line[:80]!r}."
             )
-    return "", ((f"line {n}", line.strip()) for n, line in enumerate(split_lines(text), 1) if line.strip())
+    return (
+        "",
+        "text",
+        ((f"line {n}", line.strip()) for n, line in enumerate(split_lines(text), 1) if line.strip()),
+    )
 
 
 def _items(
-    rows: records.Records, name: str, reading: Reading, limit: int | None
+    rows: records.Records, name: str | None, reading: Reading, limit: int | None
 ) -> tuple[ItemParser | None, list[Item]]:
     parser, items = None, []
     for place, given in rows:

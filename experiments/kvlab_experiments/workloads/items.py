@@ -11,6 +11,7 @@ from typing import Any
 
 from kvlab import KvlabError, SamplingParams
 from kvlab.checks import check_integer, check_number
+from kvlab.errors import check_names
 from kvlab_experiments.workloads import formats
 from kvlab_experiments.workloads.records import column_name
 from kvlab_experiments.workloads.values import Times, count
@@ -19,8 +20,11 @@ from kvlab_experiments.workloads.workload import DEFAULT_PARAMS, Item, Outline, 
 Record = dict[str, Any]
 
 MAX_ARRIVAL_S, MAX_TOKENS = 3650 * 86_400, 10_000_000
+_UNEVEN = "some rows have {} and others, like this one or those before, have none."
 _TOTALS = ("total", "totals", "grand total", "sum")
-_ASKERS, _DERIVED = ("human", "user"), ("total_tokens", "num_total_tokens", "pd_ratio")
+_ASKERS = "human", "user"
+_ANSWERERS = "gpt", "assistant", "chatgpt", "bing", "bard", "model", "tool", "function_call", "observation"
+_DERIVED = ("total_tokens", "num_total_tokens", "pd_ratio")
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class ItemParser:
         self.timestamped, self._times = False, Times(reading.date_order)
         self._origin: Any = None  # the first timestamp
         self._chats: dict[Any, int] = {}
-        self._count = 0
+        self._count, self._arrives = 0, False
 
     @property
     def numeric_timestamps(self) -> bool:
@@ -92,13 +96,14 @@ class ItemParser:
 
     def _arrival(self, record: Record) -> float:
         name, value = _take(record, formats.ARRIVAL)
+        if self._count and self._arrives != (name == "arrived_at"):
+            raise KvlabError(_UNEVEN.format("arrived_at"))
+        self._arrives = name == "arrived_at"
         if name:
             return check_number(name, self._times.number(name, value), 0, MAX_ARRIVAL_S)
         name, value = _take(record, formats.TIMESTAMP)
         if self._count and self.timestamped != bool(name):
-            raise KvlabError(
-                "some rows have a timestamp and others, like this one or those before, have none."
-            )
+            raise KvlabError(_UNEVEN.format("a timestamp"))
         if not name:
             return 0.0
         self.timestamped, number = True, self._times.number(name, value)
@@ -122,9 +127,7 @@ class ItemParser:
         for names in formats.INPUT, formats.OUTPUT:
             name, value = _take(record, names)
             if not name:
-                raise KvlabError(
-                    f"there is no {names[0]}, only {', '.join(record)[:200] or 'an empty record'}."
-                )
+                raise KvlabError(f"there is no {names[0]}, nor another name for it, such as {names[-1]}.")
             number = count(value)
             valid = type(number) is int and 0 <= number <= MAX_TOKENS
             lengths.append(number if valid else check_integer(name, number, 0, MAX_TOKENS))
@@ -136,6 +139,8 @@ class ItemParser:
     def _outline(self, record: Record, length: int) -> Outline:
         ids, own = record.pop("hash_ids", ()), record.pop("block_tokens", None)
         ids = re.findall(r"[\w-]+", ids) if isinstance(ids, str) else ids
+        if isinstance(ids, list) and set(map(type, ids)) != {int}:
+            ids = [count(x) if isinstance(x, float) or str(x).isdigit() else x for x in ids]
         if not isinstance(ids, list | tuple) or not set(map(type, ids)) <= {int, str}:
             raise KvlabError(f"hash_ids must be a list of whole numbers, not {str(ids)[:80]}.")
         if not ids:
@@ -227,6 +232,7 @@ def _conversation(messages: Any, system: Any) -> tuple[Any, list[str], list[str]
         role, text = str(_take(message, ("from", "role"))[1]).lower(), _take(message, ("value", "content"))[1]
         if not isinstance(text, str):
             raise KvlabError(f"a message's value must be text, not {str(text)[:80]}.")
+        check_names("speaker", [role := role.strip()], (*_ASKERS, *_ANSWERERS, "system"))
         if role == "system":
             system = system or text
         elif role not in _ASKERS:

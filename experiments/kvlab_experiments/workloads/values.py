@@ -72,7 +72,7 @@ class Times:
             try:
                 moment = datetime.fromisoformat(text)
             except ValueError:
-                moment = parser.parse(text, _NO_DATE, dayfirst=self._day_first(name, text))
+                moment = parser.parse(text, default=_NO_DATE, dayfirst=self._day_first(name, text))
             if moment.year == _NO_DATE.year:
                 raise ValueError
         except (ValueError, OverflowError):
