@@ -7,7 +7,7 @@ run: .venv/installed
 	$(BIN)/streamlit run app
 
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check

@@ -87,7 +87,7 @@ def test_the_azure_and_vidur_readers_agree(shared):
     [
         AZURE,
         AZURE.encode("utf-16"),
-        gzip.compress(AZURE.encode("utf-16")),
+        gzip.compress(AZURE.encode("utf-16"), mtime=0),
         "Our traffic;;\n\ntimestamp;CONTEXTTOKENS;Generated Tokens\n16.11.2023 "
         "18:15:46,5;1.374;44\n;;\n16.11.2023 18:15:51;396;9,0",
         "Timestamp,ContextTokens,GeneratedTokens\n"
@@ -113,7 +113,7 @@ def test_a_trace_reads_like_a_clean_one(tmp_path, data):
         (AZURE.replace("396", "-3"), "line 3: context_tokens must be a whole number"),
         (AZURE.replace("396", "9" * 12), "line 3: context_tokens.*10,000,000"),
         (AZURE.replace(",9", ","), "line 3: there is no output_tokens"),
-        (gzip.compress(AZURE.encode())[:-12], "incomplete gzip"),
+        (gzip.compress(AZURE.encode(), mtime=0)[:-12], "incomplete gzip"),
         (
             '{"timestamp": 0, "input_length": 64, "output_length": 1, "hash_ids": [1, 2, 3]}',
             "Set trace_block_size",
