@@ -37,7 +37,7 @@ def timeline(
 ) -> Place:
     """Draw recordings on one timeline, and return where it stands. `options` go to `Viewer.load`."""
     key = f"viewer {key}".replace("__", "-")  # Streamlit keeps a double underscore for itself
-    report = (st.session_state.get(key) or {}).get("at") or _from_address()
+    report = (st.session_state.get(key) or {}).get("at") or _from_address(options.pop("select", ""))
     last = max(recording.timeline.last_step for recording in recordings)
     step, select = report["step"], str(report["select"])[:200]
     if step is None and not live:
@@ -57,11 +57,11 @@ def timeline(
     return place
 
 
-def _from_address() -> Json:
+def _from_address(select: str) -> Json:
     step = st.query_params.get("step", "")
     return {
         "step": int(step[:12]) if step.isdecimal() else None,
-        "select": st.query_params.get("select", ""),
+        "select": st.query_params.get("select", select),
         "need": True,
     }
 

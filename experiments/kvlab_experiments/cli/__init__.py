@@ -18,6 +18,7 @@ from kvlab_experiments.cli.selftest import selftest
 from kvlab_experiments.cli.size import size
 from kvlab_experiments.cli.study import study
 from kvlab_experiments.cli.sweep import sweep
+from kvlab_experiments.cli.teaching import check, exercises, grade, lab
 
 app = typer.Typer(
     help="A workbench for paged attention.",
@@ -42,6 +43,8 @@ for command in (
     selftest,
     bench,
 ):
+    app.command()(command)
+for command in (exercises, grade, lab, check):
     app.command()(command)
 
 

@@ -13,12 +13,15 @@ def dashboard(
     context: typer.Context,
     out: Annotated[Path | None, typer.Option(help="The results folder.  [default: results]")] = None,
     policy: Annotated[list[str] | None, typer.Option(help="A file.py:Class to offer in the page.")] = None,
+    lessons: Annotated[Path | None, typer.Option(help="A folder of lessons of your own.")] = None,
 ) -> None:
     """Open the dashboard. Other options, such as --server.port 8600, go to Streamlit."""
     from streamlit.web import cli as streamlit
 
     if out:
         os.environ["KVLAB_RESULTS"] = str(out)
+    if lessons:
+        os.environ["KVLAB_LESSONS"] = str(lessons)
     if policy:
         for name in policy:
             policy_class(name)

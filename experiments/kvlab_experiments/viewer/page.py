@@ -35,12 +35,17 @@ class Page:
     steps: range  # those that it holds
 
     @classmethod
-    def of(cls, recording: Recording, step: int = 0, select: str = "") -> "Page":
+    def of(
+        cls, recording: Recording, step: int = 0, select: str = "", panels: list[str] | None = None
+    ) -> "Page":
         with recording.lock:
             step = check_integer("step", step, 0, recording.timeline.last_step)
             steps = window(recording.timeline, step, PAGE_EVENTS)
         run = {"first": steps.start, "last": steps[-1], "reel": cut_reel(recording, steps, select)}
-        data = json.dumps({"runs": [run], "place": {"step": step, "select": select}}, separators=(",", ":"))
+        chosen = {"panels": panels} if panels else {}
+        data = json.dumps(
+            {"runs": [run], "place": {"step": step, "select": select}, **chosen}, separators=(",", ":")
+        )
         data = data.replace("<", "\\u003c")  # or a prompt could end the script element
         note, (style, script) = recording.note, assets()
         if len(steps) <= recording.timeline.last_step:

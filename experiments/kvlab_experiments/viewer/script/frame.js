@@ -3,6 +3,11 @@
 class Frame {
   constructor(tape, step, select) {
     Object.assign(this, tape.at(step), { reel: tape.reel, select });
+    if (this.ref_counts) {
+      // A student's own, which may disagree with the tables.
+      const refs = new Map(this.ref_counts.map((count, block) => [block, count]).filter(([, count]) => count));
+      this.state = { ...this.state, device: { ...this.state.device, refs } };
+    }
     this.size = this.state.pool.block_size;
     this.owners = new Map();
     for (const [id, seq] of this.state.sequences) {

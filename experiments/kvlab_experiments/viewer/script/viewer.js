@@ -18,7 +18,7 @@ class Viewer {
     document.addEventListener("keydown", onKey);
   }
 
-  // data: {runs: [{first, last, label, reel}], live, panels, jump: {label, about, step, select}}
+  // data: {runs: [{first, last, label, reel}], live, panels, compact, jump: {label, about, step, select}}
   load(data) {
     this.data = data;
     data.runs.forEach((run, i) => {
@@ -27,6 +27,7 @@ class Viewer {
       this.panes[i].load(run);
     });
     this.stage.classList.toggle("pair", data.runs.length > 1);
+    this.node.classList.toggle("compact", Boolean(data.compact));
     this.first = Math.min(...data.runs.map((run) => run.first));
     this.last = Math.max(...data.runs.map((run) => run.last));
     this.go({});

@@ -1,0 +1,75 @@
+"""`kvlab exercises`, `grade`, `lab` and `check`."""
+
+import csv
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from kvlab.checks import check_integer
+
+
+def exercises(
+    seed: Annotated[int, Option(help="The same seed gives the same sheets. Keep it from the students.")] = 0,
+    students: Annotated[int, Option(help="How many sheets.")] = 1,
+    lessons: Annotated[str | None, Option(help="As in 1,3,6-8.  [default: all]")] = None,
+    out: Annotated[Path, Option(help="The folder for sheets/, answers/ and keys/.")] = Path("homework"),
+) -> None:
+    """Write a problem sheet, a blank answer file and a key for each student."""
+    from kvlab_experiments.teaching.homework import MAX_STUDENTS, write_homework
+
+    chosen = []
+    for word in re.split(r"[,\s]+", lessons.strip()) if lessons else ():
+        span = re.fullmatch(r"([0-9]{1,2})(?:(?:-|\.\.)([0-9]{1,2}))?", word)
+        chosen += (span and [*map(str, range(int(span[1]), int(span[2] or span[1]) + 1))]) or [word]
+    write_homework(
+        out := out.expanduser(), seed, check_integer("students", students, 1, MAX_STUDENTS), chosen
+    )
+    print(f"Hand out {out / 'sheets'} and {out / 'answers'}, and keep {out / 'keys'}.")
+
+
+def grade(
+    folder: Annotated[Path, Argument(help="The students' answer files.")],
+    keys: Annotated[Path, Option(help="The keys folder of kvlab exercises.")],
+) -> None:
+    """Mark a folder of answers, and print the marks as CSV."""
+    from kvlab_experiments.results.tables import cell
+    from kvlab_experiments.teaching import grading
+
+    rows = list(grading.grade(folder.expanduser(), keys.expanduser()))
+    csv.writer(sys.stdout, lineterminator="\n").writerows(
+        [rows[0], *(map(cell, row.values()) for row in rows)]
+    )
+
+
+def lab(file: Annotated[Path, Argument(help="The file to write.")] = Path("my_manager.py")) -> None:
+    """Write the starter file of the programming lab."""
+    from kvlab_experiments.teaching.lab.check import write_starter
+
+    write_starter(file.expanduser())
+    print(f"Fill in {file}, and run: kvlab check {file}")
+
+
+def check(
+    file: Annotated[Path, Argument(help="A student's block manager. It is run as Python.")],
+    stage: Annotated[int, Option(min=1, max=4, help="The last stage to check.")] = 4,
+    timeout: Annotated[float, Option(min=0.1, help="In seconds.")] = 30,
+) -> None:
+    """Check a block manager from the programming lab. Exit status 1 means that a stage is not done."""
+    from kvlab_experiments.teaching.lab.check import STAGES, check_file, replay_page
+
+    for number, outcome in enumerate(check_file(file := file.expanduser(), stage, timeout), 1):
+        verdict = "not written yet" if "unwritten" in outcome else "FAILED" if outcome else "passed"
+        print(f"Stage {number}, {STAGES[number - 1]}: {verdict}")
+        if "lines" in outcome:
+            print("\nThe shortest scenario that was found to fail:\n", *outcome["lines"], sep="\n  ")
+        if "rule" in outcome:
+            print(f"\n{outcome['rule']}")
+        if "states" in outcome:
+            replay_page(outcome, file.name).save(page := file.with_name(f"{file.stem}-replay.html"))
+            print(f"\nStep through it in {page}")
+        if outcome:
+            raise typer.Exit(1)

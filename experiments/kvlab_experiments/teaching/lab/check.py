@@ -1,0 +1,79 @@
+"""Runs the checks on a student's file, and replays the student's own state up to a failure."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from kvlab import KvlabError
+from kvlab import events as ev
+from kvlab.timeline import Timeline
+from kvlab_experiments.text_files import read_text
+from kvlab_experiments.viewer import Page
+from kvlab_experiments.viewer.recording import Json, Recording
+
+STAGES = ("allocate and free", "fork", "prefix cache", "attention")
+STARTER = Path(__file__).with_name("starter.py")
+
+
+def check_file(file: Path, last_stage: int, limit_s: float) -> list[Json]:
+    """An outcome for each stage, up to the first that fails. That of one that passes is empty."""
+    read_text(file)  # for its message, if there is no such file
+    with tempfile.TemporaryDirectory() as scratch:
+        (report := Path(scratch, "report")).touch()
+        module = "kvlab_experiments.teaching.lab.search"
+        command = [sys.executable, "-P", "-m", module, str(file.resolve()), str(report), str(last_stage)]
+        quiet: Any = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        try:
+            status = subprocess.run(command, timeout=limit_s, **quiet).returncode
+            ending = f"Your code ended the process, with status {status}."
+        except subprocess.TimeoutExpired:
+            ending = f"Time-out: there was no result in {limit_s:g} seconds. Is there an endless loop?"
+        outcomes = [json.loads(line) for line in report.read_text("utf-8").splitlines()]
+    return outcomes if any(outcomes) or len(outcomes) == last_stage else [*outcomes, {"rule": ending}]
+
+
+def write_starter(path: Path) -> None:
+    try:
+        with path.open("xb") as file:
+            file.write(STARTER.read_bytes())
+    except OSError as error:
+        raise KvlabError(f"{path} cannot be written: {error.strerror}.") from error
+
+
+def replay_page(failure: Json, title: str) -> Page:
+    """The events are made from the changes in the student's tables, and the ref counts are the student's."""
+    num_blocks, block_size = failure["sizes"]
+    timeline, captions = Timeline(), [{"line": [1, failure["lines"][0]]}]
+    timeline.append([ev.PoolCreated(num_blocks, block_size, [None], 0, "your manager", True)])
+    tokens: dict[str, list[int]] = {}
+    tables: dict[str, list[int]] = {}
+    for number, (now_tokens, now_tables, counts) in enumerate(failure["states"], 2):
+        now_tokens = {name: now_tokens.get(name, tokens.get(name, [])) for name in now_tables}
+        timeline.append(_changes(tokens, tables, now_tokens, now_tables))
+        captions.append({"line": [number, failure["lines"][number - 1]], "ref_counts": counts})
+        tokens, tables = now_tokens, now_tables
+    captions[-1]["story"] = [failure["rule"]]
+    note = "Your tables and ref counts. Your prefix cache is not drawn."
+    recording = Recording(title, note, timeline, {}, lambda steps: captions[steps.start : steps.stop])
+    return Page.of(recording, timeline.last_step, panels=["pool", "why", "tables"])
+
+
+def _changes(tokens: Json, tables: Json, now_tokens: Json, now_tables: Json) -> list[ev.Event]:
+    old, new = (
+        {(name, i, block) for name in own for i, block in enumerate(own[name])}
+        for own in (tables, now_tables)
+    )
+    events: list[ev.Event] = [
+        ev.BlockReleased(name, 0, i, block, "free") for name, i, block in sorted(old - new)
+    ]
+    events += [ev.Finished(name, "free") for name in tables if name not in now_tables]
+    for name, own in now_tokens.items():
+        if name not in tokens:
+            events += [ev.Arrived(name, own, None), ev.SwappedIn(name)]  # which only marks it as running
+        elif added := own[len(tokens[name]) :]:
+            events.append(ev.Appended(name, added))
+        events.append(ev.Computed(name, 0, len(own)))
+    return events + [ev.BlockHeld(name, 0, i, block, "new") for name, i, block in sorted(new - old)]
