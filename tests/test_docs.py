@@ -9,6 +9,7 @@ import pytest
 from kvlab import EngineConfig, SamplingParams
 from kvlab.scenario import play
 from kvlab_experiments.sweeps.grid import read_grid
+from kvlab_experiments.teaching.lesson import Lesson
 from support import ROOT, SMOLLM2
 
 PAGES = {
@@ -43,6 +44,11 @@ def test_the_sweep_example_has_the_points_that_it_says():
     assert len(read_grid(text, ROOT / "docs")) == 12
 
 
+def test_the_lesson_example_has_its_answer(tmp_path):
+    (tmp_path / "mine.toml").write_text(*examples("lesson"))
+    assert Lesson(tmp_path / "mine.toml").slide(0, {"size": 4}).key == "3"
+
+
 def test_every_link_between_pages_leads_somewhere():
     for page, text in PAGES.items():
         for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", text):
@@ -50,7 +56,9 @@ def test_every_link_between_pages_leads_somewhere():
             headings = re.findall(
                 r"^#+ (.*)", PAGES.get(file.removeprefix("docs/") or page, ""), re.MULTILINE
             )
-            assert not anchor or anchor in [re.sub(r"\W+", "-", own.lower()) for own in headings], (
+            assert not anchor or anchor in [
+                re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings
+            ], (
                 page,
                 anchor,
             )

@@ -18,7 +18,9 @@ def test_a_trace_is_uploaded_and_a_users_policy_loses_to_the_optimum(dashboard, 
     (file := tmp_path / "<b>.csv").write_text("input_length;output_length;hash_ids\n512;1;1\n512;x;1")
     page.locator("input[type=file]").set_input_files(file)
     expect(page.get_by_role("alert")).to_contain_text("line 3: output_length must be a whole number")
-    file.write_text("input_length;output_length;hash_ids\n" + "".join(f"512;1;{x}\n" for x in (1, 2, 3, 1)))
+    (file := tmp_path / "mended.csv").write_text(
+        "input_length;output_length;hash_ids\n" + "".join(f"512;1;{x}\n" for x in (1, 2, 3, 1))
+    )
     page.locator("input[type=file]").set_input_files(file)
     expect(page.get_by_text("Read 4 requests")).to_be_visible()
     page.get_by_role("combobox", name="Policies").click()

@@ -17,6 +17,8 @@ from kvlab_experiments.results.reader import RunReader
 from kvlab_experiments.run import Run
 from kvlab_experiments.settings import RunSettings
 
+MEASURED_FILES = [name for name in archive.FILES if name not in ("hardware.json", "answers.json")]
+
 
 def record(results, name="one", **options):
     engine = EngineConfig(device="cpu", **options)
@@ -86,7 +88,7 @@ def test_no_path_in_an_archive_is_followed(tmp_path):
     extras = {"../stray.txt": "", "../../by hand/index.sqlite": "", "__MACOSX/._run.json": ""}
     archive.unpack(zipped({f"../../by hand/{name}": data for name, data in files.items()} | extras), results)
     written = {path.relative_to(results).as_posix() for path in results.parent.rglob("*") if path.is_file()}
-    assert written == {f"by hand/{name}" for name in archive.FILES} and not (tmp_path / "by hand").exists()
+    assert written == {f"by hand/{name}" for name in MEASURED_FILES} and not (tmp_path / "by hand").exists()
     with pytest.raises(KvlabError, match="not a run id"):
         archive.unpack(zipped({f"../{name}": data for name, data in files.items()}), results)
 
