@@ -107,7 +107,7 @@ def test_every_lesson_and_a_lecturers_own_can_be_walked_offline_wrongly_and_righ
                 expect(page.get_by_text(slide.working.split("*")[0].split("\n")[0][:25])).to_be_visible()
             elif slide.question:
                 answer(page, slide, slide.key)
-                expect(page.get_by_role("alert")).to_contain_text("Right")
+                expect(page.get_by_text(f"Right: {slide.key}.")).to_be_visible()
             wrong &= not slide.question
             if slide.pictures:
                 expect(page.locator(".view").first).to_have_attribute("data-step", str(slide.step))
@@ -135,7 +135,7 @@ def test_the_sandbox_is_edited_with_buttons_and_text_and_its_address_is_a_link(d
     for step, name in enumerate(["Fork", "Append"], 3):
         press(page, name)
         expect(view).to_have_attribute("data-step", str(step))
-    expect(page.locator(".why")).to_contain_text("A writes to a copy")
+    expect(page.locator(".story")).to_contain_text("A writes to a copy")
     press(page, "Back")
     expect(page).to_have_url(re.compile("step=3"))
     (other := page.context.new_page()).goto(page.url)
@@ -155,7 +155,7 @@ def test_a_failed_check_replays_the_students_own_ref_counts(blank_page, tmp_path
     done = run_kvlab("check", file)
     assert done.returncode == 1 and "\n  free " in done.stdout
     blank_page.goto((tmp_path / "mine-replay.html").as_uri())
-    expect(blank_page.locator(".why")).to_contain_text("has ref count 1, but tables name it 0 times")
+    expect(blank_page.locator(".story")).to_contain_text("has ref count 1, but tables name it 0 times")
     expect(blank_page.locator(".pool .cell.used")).to_have_count(1)
     expect(blank_page.locator(".card")).to_have_count(0)
     press(blank_page, "Back")

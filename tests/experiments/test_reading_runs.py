@@ -78,7 +78,7 @@ def test_an_archive_opens_whole_and_overwrites_nothing(tmp_path):
     archive.pack(folder := record(tmp_path), file := io.BytesIO())
     copy = archive.unpack(file, tmp_path)
     assert copy.run_id == "one (2)" and copy.status().state == "completed"
-    for name in set(archive.FILES) - {"status.json"}:
+    for name in set(MEASURED_FILES) - {"status.json"}:
         assert (copy.path / name).read_bytes() == (folder.path / name).read_bytes()
 
 

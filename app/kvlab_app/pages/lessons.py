@@ -12,7 +12,7 @@ from kvlab_experiments.teaching.lesson import Lesson
 
 _PRESENTING = """<style>
 header[data-testid=stHeader] { display: none; } .stMainBlockContainer { padding-top: 1rem !important; }
-.st-key-question p { font-size: 1.5rem; }
+.st-key-question p { font-size: 1.4rem; } .st-key-picture { zoom: 1.25; }
 </style>"""
 
 

@@ -8,6 +8,7 @@ import xxhash
 
 from kvlab import KvlabError
 from kvlab.scenario_parser import parse
+from kvlab_app.views.clicks import once
 from kvlab_app.views.text import plain
 from kvlab_app.views.timeline import timeline
 from kvlab_experiments.viewer import Page
@@ -31,7 +32,7 @@ def sandbox_page() -> None:
         recording = _play(text)
     except KvlabError as error:
         right.error(plain(error))
-        left.button("Undo", on_click=_undo)
+        left.button("Undo", **once("Undo", _undo))
         return
     last = recording.timeline.last_step
     with left:
@@ -65,16 +66,21 @@ def _buttons(live: list[str]) -> None:
     names = (letter + str(number or "") for number in count() for letter in ascii_uppercase)
     new = next(name for name in names if name not in live)
     first, second = st.columns([2, 1])
-    tokens, name = first.text_input("Tokens", "and slept"), second.selectbox("Sequence", live)
-    lines = {"Add": f"add {new} {tokens}", "Append": f"append {name} {tokens}", "Fork": f"fork {name} {new}"}
+    first.text_input("Tokens", "and slept", key="tokens")
+    name = second.selectbox("Sequence", live)
+    lines = {"Add": f"add {new}", "Append": f"append {name}", "Fork": f"fork {name} {new}"}
     lines |= {"Free": f"free {name}", "Swap out": f"swap_out {name}", "Swap in": f"swap_in {name}"}
     with st.container(horizontal=True, gap="xsmall"):
         for label, line in lines.items():
-            st.button(label, on_click=_write, args=(line,), disabled=label != "Add" and not name)
-        st.button("Undo", on_click=_undo)
+            st.button(label, **once(label, _write, line), disabled=label != "Add" and not name)
+        st.button("Undo", **once("Undo", _undo))
 
 
 def _write(line: str) -> None:
+    if line.startswith(
+        ("add", "append")
+    ):  # read only now, since they may have been typed just before the click
+        line += f" {st.session_state['tokens']}"
     st.session_state["scenario"] = f"{st.session_state['scenario'].rstrip()}\n{line}\n"
 
 

@@ -19,7 +19,7 @@ def slide_view(lesson: Lesson, index: int, presenting: bool) -> None:
     given = st.session_state.setdefault("answers", {}).get(key)
     slide = lesson.slide(index, chosen, revealed=given is not None)
     pictured = slide.pictures or slide.table
-    words, picture = st.columns([2, 3] if pictured else [3, 2], gap="medium")
+    words, picture = st.columns([1 if presenting else 2, 3] if pictured else [3, 2], gap="medium")
     with words:
         if slide.title:
             st.markdown(f"#### {slide.title}", anchors=False)
@@ -35,7 +35,7 @@ def slide_view(lesson: Lesson, index: int, presenting: bool) -> None:
             )
         if slide.question:
             _question(slide, key, given)
-    with picture:
+    with picture.container(key="picture"):
         if slide.pictures:
             options: dict[str, Any] = {
                 "panels": slide.panels,
@@ -47,9 +47,9 @@ def slide_view(lesson: Lesson, index: int, presenting: bool) -> None:
             timeline(slide.pictures, f"{key} {given is None}", lambda: slide.step, labels=labels, **options)
         if slide.table:
             st.table(pd.DataFrame(slide.table).map(plain), hide_index=True)
-        if slide.source and not presenting:
-            st.caption(f"The lines that do it, in {plain(slide.source[0])}")
-            st.code(slide.source[1], "python")
+    if slide.source and not presenting:
+        st.caption(f"The lines that do it, in {plain(slide.source[0])}")
+        st.code(slide.source[1], "python")
 
 
 def _question(slide: Slide, key: str, given: str | None) -> None:

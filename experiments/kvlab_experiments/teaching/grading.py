@@ -19,7 +19,7 @@ _LABEL = re.compile(
     r"[\s*>\-\"`|]*(?:q|question|problem)?\s*([0-9]{1,2})[\s.\-]?\(?([a-z])(?![a-z])[)*\"]*\s*(?:[:=.,;|]|-\s|\u2013)?(.*)",
     re.I,
 )
-_FIELD = re.compile(r"\W*(sheet|name)\W*[:=,;\t](.*)", re.I)
+_FIELD = re.compile(r"\W*(sheet|name)\W*?[:=,;\t](.*)", re.I)
 _STUDENT = re.compile(r"student[\W_]*([0-9]{1,4})", re.I)
 
 

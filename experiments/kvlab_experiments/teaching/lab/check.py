@@ -52,7 +52,7 @@ def replay_page(failure: Json, title: str) -> Page:
     tables: dict[str, list[int]] = {}
     for number, (now_tokens, now_tables, counts) in enumerate(failure["states"], 2):
         now_tokens = {name: now_tokens.get(name, tokens.get(name, [])) for name in now_tables}
-        timeline.append(_changes(tokens, tables, now_tokens, now_tables))
+        timeline.append(_changes(tokens, tables, now_tokens, now_tables, block_size))
         captions.append({"line": [number, failure["lines"][number - 1]], "ref_counts": counts})
         tokens, tables = now_tokens, now_tables
     captions[-1]["story"] = [failure["rule"]]
@@ -61,7 +61,9 @@ def replay_page(failure: Json, title: str) -> Page:
     return Page.of(recording, timeline.last_step, panels=["pool", "why", "tables"])
 
 
-def _changes(tokens: Json, tables: Json, now_tokens: Json, now_tables: Json) -> list[ev.Event]:
+def _changes(
+    tokens: Json, tables: Json, now_tokens: Json, now_tables: Json, block_size: int
+) -> list[ev.Event]:
     old, new = (
         {(name, i, block) for name in own for i, block in enumerate(own[name])}
         for own in (tables, now_tables)
@@ -75,5 +77,7 @@ def _changes(tokens: Json, tables: Json, now_tokens: Json, now_tables: Json) -> 
             events += [ev.Arrived(name, own, None), ev.SwappedIn(name)]  # which only marks it as running
         elif added := own[len(tokens[name]) :]:
             events.append(ev.Appended(name, added))
-        events.append(ev.Computed(name, 0, len(own)))
-    return events + [ev.BlockHeld(name, 0, i, block, "new") for name, i, block in sorted(new - old)]
+    events += [ev.BlockHeld(name, 0, i, block, "new") for name, i, block in sorted(new - old)]
+    for name, own in now_tokens.items():  # a table that is too short has no slots for the rest
+        events.append(ev.Computed(name, 0, min(len(own), len(now_tables[name]) * block_size)))
+    return events

@@ -76,6 +76,7 @@ class Referee:
         self.ref_counts = [0] * num_blocks
         self._memory: list[dict[int, Prefix]] = [{} for _ in range(num_blocks)]
         self._times_filled: Counter[Prefix] = Counter()
+        self._merged = False  # then a block that no table ever showed may have been overwritten
         self._manager = guarded(module.__file__, lambda: module.BlockManager(num_blocks, block_size))
 
     def allows(self, move: Move) -> bool:
@@ -102,7 +103,7 @@ class Referee:
                 self.tables[move.child] == before[move.name], "A fork must share all of its parent's blocks."
             )
         elif move.verb == "add":
-            self._write(move.name, self._check_hit(move, result))
+            self._write(move.name, self._check_hit(move, result, counts))
         elif move.verb == "append":
             self._copy(move.name, result, before[move.name], counts, len(old))
             self._write(move.name, len(old))
@@ -151,14 +152,15 @@ class Referee:
                 f"Block {block} has ref count {count}, but tables name it {owners[block]} times.",
             )
 
-    def _check_hit(self, move: Move, cached: Any) -> int:
+    def _check_hit(self, move: Move, cached: Any, counts: list[int]) -> int:
         valid = type(cached) is not bool and isinstance(cached, Integral) and int(cached) % self.size == 0
         _require(
             valid and cached >= 0, f"add must return the cached tokens, in whole blocks, not {cached!r}."
         )
         _require(cached < len(move.tokens), "A hit must leave at least one token to compute.")
         # Of equal blocks a manager may remember any one, so only content that was filled once is sure to hit.
-        full, sure = {own.get(self.size - 1) for own in self._memory}, 0
+        kept = (own for own, count in zip(self._memory, counts, strict=True) if count or not self._merged)
+        full, sure = {own.get(self.size - 1) for own in kept}, 0
         while (end := sure + self.size) < len(move.tokens) and self._times_filled[move.tokens[:end]] == 1:
             if move.tokens[:end] not in full:
                 break
@@ -177,16 +179,20 @@ class Referee:
                 length % self.size and counts[table[-1]] > 1,
                 "Only a shared, partly filled block needs a copy.",
             )
-            wanted = table[-1], self.tables[name][-1]
+            allowed = [[(table[-1], block)] for block, count in enumerate(counts) if not count]
             _require(
-                [tuple(pair) for pair in copies] == [wanted], f"The copy should be {[wanted]}, not {copies}."
+                [*map(tuple, copies)] in allowed,
+                f"Block {table[-1]} must be copied to a free one, not {copies}.",
             )
-            self._memory[wanted[1]] = self._memory[wanted[0]].copy()
+            self._memory[copies[0][1]] = self._memory[table[-1]].copy()
 
     def _write(self, name: str, start: int) -> None:
         tokens = self.tokens[name]
         for position in range(start, len(tokens)):
             block, offset = self.tables[name][position // self.size], position % self.size
+            if self._memory[block].get(self.size - 1) == tokens[: position - offset + self.size]:
+                self._merged = True  # a block that fills up may be given up for an equal one
+                continue
             _require(
                 self.ref_counts[block] == 1,
                 f"{name} writes position {position} to block {block}, which is shared.",
