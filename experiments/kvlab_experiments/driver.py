@@ -78,16 +78,16 @@ class Driver:
         return index
 
     def _send_arrivals(self, now: float, at_least: int = 0) -> None:
-        """All that have arrived and one more, so that the engine knows how long it may idle."""
+        """All that have arrived and those that come next, so that the engine knows how long it may idle."""
         while self._unsent:
             if self._concurrency:
                 if len(self._open) >= self._concurrency:
                     return
                 arrival_s = now
-            elif self._sent_until > now and len(self._open) >= max(1, at_least):
-                return
             else:
                 arrival_s = self._items[self._unsent[0]].arrival_s
+                if now < self._sent_until < arrival_s and len(self._open) >= max(1, at_least):
+                    return
             if self._submit(index := self._unsent.popleft(), [], arrival_s):
                 self._sent_until = arrival_s
             else:

@@ -224,6 +224,12 @@ def test_arrivals_have_their_rate_and_spread(arrivals, variation):
     )
 
 
+def test_requests_with_one_timestamp_arrive_in_one_step_however_late_in_the_trace(tmp_path):
+    rows = "".join(f"{second},5,1\n" * 3 for second in range(100))
+    requests = requests_of(tmp_path, saved(tmp_path, "timestamp,input_tokens,output_tokens\n" + rows))
+    assert len(requests) == 300 and requests.ttft_ms.round(3).nunique() == 1
+
+
 def test_a_fixed_concurrency_is_kept_and_never_passed(tmp_path):
     requests_of(tmp_path, "synthetic", limit=40, arrivals="concurrency:6")
     steps = pd.read_csv(next(tmp_path.glob("results/*/steps.csv")))

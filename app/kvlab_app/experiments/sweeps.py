@@ -43,7 +43,7 @@ def show() -> None:
     with right:
         folders = {folder.run_id: folder for folder in RunFolder.all_in(results_folder() / FOLDER)}
         if folders:
-            newest_first = sorted(folders, key=lambda own: -(folders[own].path / HOME).stat().st_mtime)
+            newest_first = sorted(folders, key=lambda own: -(folders[own].path / TEXT).stat().st_mtime)
             _sweep(folders[st.selectbox("Sweeps", newest_first)])
         else:
             st.info("A sweep goes on when this tab is closed. If the server stops, it can be resumed here.")

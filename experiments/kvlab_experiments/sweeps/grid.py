@@ -42,9 +42,10 @@ class Point:
 
 
 def read_grid(text: str, home: Path, allowed_policies: Collection[str] | None = None) -> list[Point]:
-    """Every point is checked before any runs. Files are looked for beside the sweep, in `home`, first.
+    """A mistake in a name stops it here, and one in an axis's value fails that point alone.
 
-    With `allowed_policies`, the text is not trusted to name a policy file of its own.
+    Files are looked for beside the sweep, in `home`, first. With `allowed_policies`, the text is not
+    trusted to name a policy file of its own.
     """
     try:
         entries = list(_entries(tomllib.loads(without_fence(text))))

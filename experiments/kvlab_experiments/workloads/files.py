@@ -9,7 +9,7 @@ from pathlib import Path
 from kvlab import KvlabError
 from kvlab_experiments.text_files import CHUNK, read_chunks, split_lines
 from kvlab_experiments.workloads import formats, records
-from kvlab_experiments.workloads.items import ItemParser, Reading, normalised
+from kvlab_experiments.workloads.items import ItemParser, Reading
 from kvlab_experiments.workloads.workload import Item, Workload
 
 MAX_ITEMS = 20_000_000
@@ -77,7 +77,7 @@ def _items(
     parser, items = None, []
     for place, given in rows:
         try:
-            record = normalised(given)
+            record = records.normalised(given)
             parser = parser or ItemParser(name or formats.detect(record), reading)
             if item := parser.parse(record):
                 items.append(item)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
@@ -11,19 +11,14 @@ from typing import Any
 
 from kvlab import KvlabError, SamplingParams
 from kvlab.checks import check_integer, check_number
-from kvlab.errors import check_names
 from kvlab_experiments.workloads import formats
-from kvlab_experiments.workloads.records import column_name
+from kvlab_experiments.workloads.prompts import text_fields
+from kvlab_experiments.workloads.records import Record, Skipped, normalised, take
 from kvlab_experiments.workloads.values import Times, count
-from kvlab_experiments.workloads.workload import DEFAULT_PARAMS, Item, Outline, of_length
-
-Record = dict[str, Any]
+from kvlab_experiments.workloads.workload import Item, Outline, of_length
 
 MAX_ARRIVAL_S, MAX_TOKENS = 3650 * 86_400, 10_000_000
 _UNEVEN = "some rows have {} and others, like this one or those before, have none."
-_TOTALS = ("total", "totals", "grand total", "sum")
-_ASKERS = "human", "user"
-_ANSWERERS = "gpt", "assistant", "chatgpt", "bing", "bard", "model", "tool", "function_call", "observation"
 _DERIVED = ("total_tokens", "num_total_tokens", "pd_ratio")
 
 
@@ -35,16 +30,6 @@ class Reading:
     time_unit: str | None = None
     trace_block_size: int | None = None
     date_order: str | None = None
-
-
-class _Skipped(Exception):
-    pass
-
-
-def normalised(given: Any) -> Record:
-    if not isinstance(given, dict):
-        return {"prompt": given}
-    return {column_name(name): value for name, value in given.items() if value is not None}
 
 
 def parse_item(given: Record) -> Item:
@@ -78,8 +63,8 @@ class ItemParser:
         sized = not has_text and (self._of_lengths or not record.keys().isdisjoint(formats.INPUT))
         try:
             arrival_s = self._arrival(record)
-            parts = self._sizes(record) if sized else _text(record)
-        except _Skipped as why:
+            parts = self._sizes(record) if sized else text_fields(record)
+        except Skipped as why:
             self.skipped[str(why)] += 1
             return None
         if sampling := record.pop("sampling", None):
@@ -95,13 +80,13 @@ class ItemParser:
         return Item(arrival_s=arrival_s, priority=priority, metadata=_metadata(record), **parts)
 
     def _arrival(self, record: Record) -> float:
-        name, value = _take(record, formats.ARRIVAL)
+        name, value = take(record, formats.ARRIVAL)
         if self._count and self._arrives != (name == "arrived_at"):
             raise KvlabError(_UNEVEN.format("arrived_at"))
         self._arrives = name == "arrived_at"
         if name:
             return check_number(name, self._times.number(name, value), 0, MAX_ARRIVAL_S)
-        name, value = _take(record, formats.TIMESTAMP)
+        name, value = take(record, formats.TIMESTAMP)
         if self._count and self.timestamped != bool(name):
             raise KvlabError(_UNEVEN.format("a timestamp"))
         if not name:
@@ -125,14 +110,14 @@ class ItemParser:
     def _sizes(self, record: Record) -> Record:
         lengths = []
         for names in formats.INPUT, formats.OUTPUT:
-            name, value = _take(record, names)
+            name, value = take(record, names)
             if not name:
                 raise KvlabError(f"there is no {names[0]}, nor another name for it, such as {names[-1]}.")
             number = count(value)
             valid = type(number) is int and 0 <= number <= MAX_TOKENS
             lengths.append(number if valid else check_integer(name, number, 0, MAX_TOKENS))
         if not all(lengths):
-            raise _Skipped("no tokens in or none out, which marks a failed call")
+            raise Skipped("no tokens in or none out, which marks a failed call")
         outline = self._outline(record, lengths[0])
         return {"outline": outline, "params": of_length(lengths[1]), "parent": self._parent(record)}
 
@@ -168,13 +153,6 @@ class ItemParser:
         return parent
 
 
-def _take(record: Record, names: Collection[str]) -> tuple[str, Any]:
-    for name in names:
-        if name in record:
-            return name, record.pop(name)
-    return "", None
-
-
 def _metadata(record: Record) -> Mapping[str, Any]:
     record |= given if isinstance(given := record.pop("metadata", None), dict) else {}
     scalars = ((name, value) for name, value in record.items() if isinstance(value, str | int | float))
@@ -184,64 +162,3 @@ def _metadata(record: Record) -> Mapping[str, Any]:
 @lru_cache(1024)
 def _shared(pairs: tuple[tuple[str, Any], ...]) -> Mapping[str, Any]:
     return dict(pairs)
-
-
-def _text(record: Record) -> Record:
-    known = ", ".join(record)[:200] or "an empty record"
-    system, answers = record.pop("system", None), record.pop("answers", ())
-    name, prompt = _take(record, (*formats.PROMPT, *formats.MESSAGES, "instruction"))
-    if not name:
-        raise KvlabError(f"there is no prompt, only {known}.")
-    if name in formats.MESSAGES:
-        system, prompt, answers = _conversation(prompt, system)
-    elif name == "instruction":
-        prompt = "\n\n".join(str(part) for part in (prompt, record.pop("input", "")) if part != "")
-        answers = [str(record.pop("output", ""))]
-    parts = tuple(prompt) if isinstance(prompt, list) else (prompt,)
-    is_text = all(isinstance(part, str) for part in parts)
-    if not parts or (is_text and not all(part.strip() for part in parts)):
-        raise KvlabError("the prompt is empty.")
-    if not is_text and not (isinstance(prompt, list) and all(type(part) is int for part in parts)):
-        raise KvlabError(f"a prompt is text or a list of token ids, not {str(prompt)[:80]}.")
-    if not isinstance(system, str | None) or not isinstance(answers, list | tuple):
-        raise KvlabError("system must be text, and answers a list of texts.")
-    length_name, length = _take(record, ("max_tokens", "output_tokens", "output_length"))
-    if is_text and parts[0].lower().strip(" :") in _TOTALS and "," in known:
-        raise KvlabError(
-            f"{prompt!r} looks like a spreadsheet's row of totals, not a prompt. Remove the row."
-        )
-    params = DEFAULT_PARAMS
-    if length_name:
-        length = check_integer(length_name, count(length), 1)
-        params = SamplingParams(temperature=0, max_tokens=length, ignore_eos=length_name != "max_tokens")
-    return {
-        "turns" if is_text else "token_ids": parts,
-        "system": system,
-        "params": params,
-        "answers": tuple(map(str, answers)),
-    }
-
-
-def _conversation(messages: Any, system: Any) -> tuple[Any, list[str], list[str]]:
-    """Messages in a row from one side join up. What comes before the first question is left out."""
-    turns: list[str] = []
-    answers: list[str] = []
-    if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
-        raise KvlabError("a conversation is a list of messages, each with from and value.")
-    for message in map(normalised, messages):
-        role, text = str(_take(message, ("from", "role"))[1]).lower(), _take(message, ("value", "content"))[1]
-        if not isinstance(text, str):
-            raise KvlabError(f"a message's value must be text, not {str(text)[:80]}.")
-        check_names("speaker", [role := role.strip()], (*_ASKERS, *_ANSWERERS, "system"))
-        if role == "system":
-            system = system or text
-        elif role not in _ASKERS:
-            answers[-1:] = [f"{answer}\n{text}".strip() for answer in answers[-1:]]
-        elif text.strip() and turns and not answers[-1]:
-            turns[-1] += f"\n{text}"
-        elif text.strip():
-            turns.append(text)
-            answers.append("")
-    if not turns:
-        raise _Skipped("no message from a user")
-    return system, turns, answers

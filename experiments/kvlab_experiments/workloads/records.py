@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from kvlab import KvlabError
 from kvlab_experiments.text_files import MAX_RECORD_CHARACTERS
 
+Record = dict[str, Any]
 Records = Iterator[tuple[str, Any]]
 
 MAX_TITLE_ROWS = 20  # above a header
@@ -25,6 +26,23 @@ def column_name(text: str) -> str:
     """`Max Tokens`, `MaxTokens` and `max-tokens` all read as max_tokens."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFKC", text))
     return re.sub(r"[\s_-]+", "_", words.strip().strip("\ufeff").lower())
+
+
+class Skipped(Exception):
+    """A record is no request. The message says what it has, such as no tokens."""
+
+
+def normalised(given: Any) -> Record:
+    if not isinstance(given, dict):
+        return {"prompt": given}
+    return {column_name(name): value for name, value in given.items() if value is not None}
+
+
+def take(record: Record, names: Collection[str]) -> tuple[str, Any]:
+    for name in names:
+        if name in record:
+            return name, record.pop(name)
+    return "", None
 
 
 def starts_as_json(text: str) -> bool:
