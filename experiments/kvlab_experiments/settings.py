@@ -106,6 +106,11 @@ class RunSettings:
         if self.time_scale != 1:
             workload = generators.scale_time(workload, self.time_scale)
         if self.length_scale != 1:
+            if 0 < (shrunk := (workload.block_tokens or 0) * self.length_scale) < self.engine.block_size:
+                workload.notes.append(
+                    f"A block of the trace now has {shrunk:.3g} tokens, and one of the engine "
+                    f"{self.engine.block_size}, so short shared prefixes cannot hit. Lower block_size."
+                )
             workload = generators.scale_lengths(workload, self.length_scale)
         changes = {name: getattr(self, name) for name in self._changed(SAMPLING)}
         return workload.with_params(**changes) if changes else workload

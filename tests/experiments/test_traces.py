@@ -172,6 +172,9 @@ def test_a_shrunk_trace_keeps_its_sharing_on_a_real_model(shared, tmp_path):
     small = requests_of(
         tmp_path, path, simulate=False, device="cpu", length_scale=1 / 128, block_size=4, **options
     )
+    for size, warned in (4, False), (8, True):
+        notes = load(path, length_scale=1 / 128, block_size=size, **options).notes
+        assert ("Lower block_size" in notes[-1]) == warned
     seen, hits = set(), 0
     for item in load(path, **options).items:
         whole = (round(item.outline.length / 128) - 1) // 4
