@@ -30,7 +30,7 @@ __all__ = [
     "Simulator",
 ]
 
-# These need torch or NumPy, which are slow to import, so they load when first named.
+# These need torch or a tokenizer library, which are slow to import, so they load when first named.
 _LAZY = {
     "CacheEngine": "kvlab.cache.engine",
     "Engine": "kvlab.engine",

@@ -12,8 +12,8 @@ _SIZES = ("num_blocks", "kv_cache_memory_bytes", "max_num_seqs", "max_num_batche
 
 def settings_to_repeat(path: Path, policy: str | None = None, model: str | None = None) -> RunSettings:
     """Sizes are those that the engine settled on. The device and the back end are chosen as they were."""
-    if not (about := (folder := RunFolder(path)).settings()):
-        raise KvlabError(f"{path} is not a run's folder: it has no run.json.")
+    folder = RunFolder.existing(path)
+    about = folder.settings()
     try:
         given = dict(about["settings"])
         engine = given.pop("engine") | {

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict
-from datetime import UTC, datetime
 from pathlib import Path
 
 import xxhash
@@ -20,7 +19,7 @@ from kvlab_experiments.commands import Commands
 from kvlab_experiments.driver import Driver
 from kvlab_experiments.engines import start_engine
 from kvlab_experiments.results.event_log import WORTH_AN_INDEX, EventReader, EventWriter
-from kvlab_experiments.results.folder import FORMAT_VERSION, RunFolder, Status
+from kvlab_experiments.results.folder import FORMAT_VERSION, RunFolder, Status, timestamp
 from kvlab_experiments.results.recorder import Recorder
 from kvlab_experiments.results.shared_table import append_row
 from kvlab_experiments.results.summary import measurements, versions
@@ -44,7 +43,7 @@ class Run:
         """A workload that cannot be read is refused here, before anything is written."""
         self.settings, self.workload = settings, settings.load_workload()
         self.folder = RunFolder.create(results, run_id)
-        self.started = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        self.started = timestamp()
         self._on_progress, self._on_note, self._should_stop = on_progress, on_note, should_stop
         self._commands = Commands(self.folder.commands_file)
         self._events: list[Event] | None = [] if settings.record == "events" else None

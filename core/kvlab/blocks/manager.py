@@ -249,5 +249,4 @@ class BlockManager:
 
     def _on_evict(self, block: Block, key: BlockKey, needed_by: str) -> None:
         self.cache.history.note_eviction(key, self.step, needed_by)
-        if self.host.pool.num_blocks:
-            self.host.spill(block, key, needed_by, self._transfers)
+        self.host.spill(block, key, needed_by, self._transfers)

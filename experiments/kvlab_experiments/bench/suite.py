@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from datetime import UTC, datetime
 from functools import cached_property
 from importlib.util import find_spec
 
@@ -11,7 +10,7 @@ from kvlab.models.source import read_raw_config
 from kvlab_experiments.bench import graphs, throughput
 from kvlab_experiments.bench.kernels import LAYER, KernelBench
 from kvlab_experiments.bench.timing import Figure
-from kvlab_experiments.results.folder import FORMAT_VERSION
+from kvlab_experiments.results.folder import FORMAT_VERSION, timestamp
 from kvlab_experiments.results.summary import versions
 from kvlab_experiments.results.tables import Row
 from kvlab_experiments.subject import Subject
@@ -20,7 +19,7 @@ from kvlab_experiments.subject import Subject
 class Suite:
     def __init__(self, subject: Subject) -> None:
         self._subject, self._where = subject, subject.place(LAYER)
-        self._kernels, self._started = KernelBench(self._where), f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        self._kernels, self._started = KernelBench(self._where), timestamp()
 
     @cached_property
     def _engine(self) -> Engine:

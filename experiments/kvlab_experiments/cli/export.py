@@ -33,8 +33,7 @@ def export(
         (page := show(source, step, select)).save(out)
         print(f"{out} has steps {page.steps.start:,} to {page.steps[-1]:,}.")
         return
-    if not (folder := RunFolder(source)).settings():
-        raise KvlabError(f"{source} is not a run's folder: it has no run.json.")
+    folder = RunFolder.existing(source)
     try:
         (exports.write_block_events if to == "events" else exports.write_perfetto)(RunReader(folder), out)
     except OSError as error:

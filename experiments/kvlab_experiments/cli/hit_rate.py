@@ -59,14 +59,11 @@ def hit_rate(
     capacities = [
         table.parse_capacity(text, blocks.block_tokens, bytes_per_token) for text in capacity.split(",")
     ]
-    folder, writer = (
-        out and table.new_folder(out.expanduser(), workload.name),
-        csv.writer(sys.stdout, lineterminator="\n"),
-    )
+    folder = table.new_folder(out.expanduser(), workload.name) if out else None
+    rows = table.hit_rates(blocks, policies, list(dict.fromkeys(capacities)), warmup, folder)
+    writer = csv.writer(sys.stdout, lineterminator="\n")
     try:
-        for index, row in enumerate(
-            table.hit_rates(blocks, policies, list(dict.fromkeys(capacities)), warmup, folder)
-        ):
+        for index, row in enumerate(rows):
             if index == 0:
                 writer.writerow(row)
             writer.writerow(map(cell, row.values()))

@@ -22,14 +22,17 @@ def exercises(
     """Write a problem sheet, a blank answer file and a key for each student."""
     from kvlab_experiments.teaching.homework import MAX_STUDENTS, write_homework
 
-    chosen = []
-    for word in re.split(r"[,\s]+", lessons.strip()) if lessons else ():
-        span = re.fullmatch(r"([0-9]{1,2})(?:(?:-|\.\.)([0-9]{1,2}))?", word)
-        chosen += (span and [*map(str, range(int(span[1]), int(span[2] or span[1]) + 1))]) or [word]
-    write_homework(
-        out := out.expanduser(), seed, check_integer("students", students, 1, MAX_STUDENTS), chosen
-    )
+    words = re.split(r"[,\s]+", lessons.strip()) if lessons else []
+    chosen, out = [lesson for word in words for lesson in _lessons_in(word)], out.expanduser()
+    write_homework(out, seed, check_integer("students", students, 1, MAX_STUDENTS), chosen)
     print(f"Hand out {out / 'sheets'} and {out / 'answers'}, and keep {out / 'keys'}.")
+
+
+def _lessons_in(word: str) -> list[str]:
+    """A number or a range. Anything else stays as it is, to be refused by name."""
+    if not (span := re.fullmatch(r"([0-9]{1,2})(?:(?:-|\.\.)([0-9]{1,2}))?", word)):
+        return [word]
+    return [str(number) for number in range(int(span[1]), int(span[2] or span[1]) + 1)] or [word]
 
 
 def grade(

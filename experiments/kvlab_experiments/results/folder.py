@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,12 @@ class RunFolder:
         if not re.fullmatch(r"\w[\w .()-]{0,99}", run_id):
             raise KvlabError(f"{run_id[:100]!r} is not a run id.")
         return cls(results / run_id)
+
+    @classmethod
+    def existing(cls, path: Path) -> "RunFolder":
+        if not (folder := cls(path)).settings():
+            raise KvlabError(f"{path} is not a run's folder: it has no run.json.")
+        return folder
 
     @classmethod
     def create(cls, results: Path, run_id: str | None = None) -> "RunFolder":
@@ -131,6 +137,10 @@ class LineFollower:
             while (line := file.readline()).endswith(b"\n"):
                 self.offset += len(line)
                 yield self.offset - len(line), line
+
+
+def timestamp() -> str:
+    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def check_version(record: dict[str, Any], path: Path) -> None:

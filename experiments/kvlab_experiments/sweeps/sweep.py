@@ -54,13 +54,9 @@ class Sweep:
         left = [point for point in self._points if self._row(point)["status"] != "completed"]
         self._done = len(self._points) - len(left)
         self._report()
+        simulating = on_cluster(ray_address) if ray_address else nullcontext((run_point, usable_cores()))
         try:
-            with (
-                on_cluster(ray_address) if ray_address else nullcontext((run_point, usable_cores())) as (
-                    run,
-                    cores,
-                )
-            ):
+            with simulating as (run, cores):
                 self._run_all([point for point in left if point.simulated], run, jobs or cores)
             self._run_all([point for point in left if not point.simulated], run_point, 1)
         finally:
