@@ -1,135 +1,67 @@
-"""Paged attention that reads each block where it lies.
+"""Paged attention: which thread takes which queries, and how a query's segments become its output.
 
-A block holds a head's keys as [dim, token] and its values as [token, dim]. So both products are
-broadcast, multiply and add: with lanes over tokens for the scores, and over dimensions for the output.
-The rows of a tile are queries that share a KV head, so each number of the cache is loaded once for all.
+Each segment yields a part: its weighted sum of values, its largest score and its sum of weights. A query's
+parts are combined in order, so one thread may compute them all, or many threads a few each, to the same bits.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from kvlab_kernels.cpu.compiler import Array, helper, inlined, kernel
-from kvlab_kernels.cpu.functions import exp, max_lanes, sum_lanes
-from kvlab_kernels.cpu.simd import LANES, lane, load, maximum, prefetch, splat, store
-from kvlab_kernels.cpu.tiles import HEIGHT, WIDTH, Tile, load_tile, multiply_add, store_half, zeros
+from kvlab_kernels.cpu.compiler import Array, helper, inlined, kernel, share
+from kvlab_kernels.cpu.functions import exp
+from kvlab_kernels.cpu.segment import LOWEST, SCORES, SEGMENT, Context, Shape, exponentiate, score, weigh
+from kvlab_kernels.cpu.simd import LANES, fma, lane, load, splat, store
+from kvlab_kernels.cpu.tiles import HEIGHT, WIDTH, zeros
 
 SHORT = 4  # a tile for decoding. A lower one is no faster: it would wait for its own sums.
-
-
-class Shape(NamedTuple):
-    """A layer's cache, in numbers. A kernel takes them one by one: threads cannot be handed a tuple."""
-
-    block_size: int
-    kv_heads: int
-    group: int  # query heads for each KV head
-    key_dim: int
-    value_dim: int
-    key_page: int  # elements from one block to the next
-    value_page: int
-    values_in_keys: int
-    window: int
-    key_scale: float
-    value_scale: float
-
-
-@helper
-def score(
-    zero: Tile, scores: Array, queries: Array, keys: Array, table: Array, shape: Shape, head: int, span: range
-) -> None:
-    """scores[r, t] = queries[r] . key[t] for the positions of `span`, and garbage around them."""
-    block_size, dim, last = shape.block_size, shape.key_dim, span.stop - 1
-    lanes = min(LANES, block_size)  # a vector never crosses from one block to the next
-
-    def address(position: int) -> int:
-        position = min(position, last) & -lanes
-        return (
-            table[position // block_size] * shape.key_page + head * dim * block_size + position % block_size
-        )
-
-    for t in range(span.start & -lanes, span.stop, 2 * lanes):
-        left, right, ahead = address(t), address(t + lanes), address(t + 2 * lanes)
-        tile = zero
-        for d in range(dim):
-            prefetch(keys, ahead + d * block_size)
-            pair = load(keys, left + d * block_size, lanes), load(keys, right + d * block_size, lanes)
-            tile = multiply_add(tile, queries, d, dim, pair)
-        store_half(tile, 0, scores, t, scores.shape[1], LANES)
-        store_half(tile, 1, scores, t + lanes, scores.shape[1], LANES)
-
-
-@helper
-def exponentiate(scores: Array, span: range, visible: range) -> np.float32:
-    """Turn one row's scores into softmax numerators, zero outside `visible`, and return their sum."""
-    start, stop = span.start & -LANES, (span.stop + LANES - 1) & -LANES  # position t is in lane t % LANES
-    scores[start : visible.start] = -np.inf
-    scores[visible.stop : stop] = -np.inf
-    largest = splat(-np.inf)
-    for t in range(start, stop, LANES):
-        largest = maximum(load(scores, t, LANES), largest)
-    shift, total = splat(max_lanes(largest)), splat(0.0)
-    for t in range(start, stop, LANES):
-        weights = exp(load(scores, t, LANES) - shift)
-        store(scores, t, weights, LANES)
-        total = total + weights
-    return sum_lanes(total)
+LARGEST, TOTAL, PART_EXTRA = -2, -1, 2  # a part's last two numbers
 
 
 @inlined
-def accumulate(
-    zero: Tile, sums: Array, weights: Array, values: Array, at: int, ahead: int, dim: int, tokens: range
-) -> None:
-    """Add weights[r, t] * value[t] to sums[r] for adjacent tokens. value[t] starts at `at + t * dim`."""
-    for d in range(0, dim, WIDTH):
-        tile = load_tile(zero, sums, d, sums.shape[1])
-        for t in tokens:
-            prefetch(values, ahead + t * dim + d)
-            pair = (
-                load(values, at + t * dim + d, dim - d),
-                load(values, at + t * dim + d + LANES, dim - d - LANES),
-            )
-            tile = multiply_add(tile, weights, t, weights.shape[1], pair)
-        store_half(tile, 0, sums, d, sums.shape[1], LANES)
-        store_half(tile, 1, sums, d + LANES, sums.shape[1], LANES)
+def segments_of(start: int, stop: int) -> range:
+    return range(start // SEGMENT, (stop - 1) // SEGMENT + 1)
 
 
 @helper
-def transpose(turned: Array, values: Array, at: int, block_size: int, dim: int) -> None:
-    """One block's [dim, token] as float32 [token, dim]."""
-    for d in range(dim):
-        for first in range(0, block_size, LANES):
-            numbers = load(values, at + d * block_size + first, block_size - first)
-            for t in range(min(LANES, block_size)):
-                turned[(first + t) * dim + d] = lane(numbers, t)
+def attend(
+    parts: Array, segment: int, context: Context, scratch: Any, ends: Array, span: range, cold: bool
+) -> None:
+    """parts[r, segment] for each query r of a tile. The query sees the positions up to ends[r]."""
+    queries, scores, sums, turned = scratch
+    window, dim = context.shape.window, context.shape.value_dim
+    span = range(max(span.start, segment * SEGMENT), min(span.stop, (segment + 1) * SEGMENT))
+    if len(ends) <= SHORT:
+        score(zeros(SHORT), scores, queries, context, span, cold)
+    else:
+        score(zeros(HEIGHT), scores, queries, context, span, cold)
+    for r, end in enumerate(ends):
+        found = exponentiate(scores[r], span, range(end - window, end))
+        parts[r, segment, LARGEST], parts[r, segment, TOTAL] = found
+    if len(ends) <= SHORT:
+        weigh(zeros(SHORT), sums, scores, turned, context, span)
+    else:
+        weigh(zeros(HEIGHT), sums, scores, turned, context, span)
+    for r in range(len(ends)):
+        for d in range(0, dim, LANES):
+            store(parts[r, segment], d, load(sums[r], d, LANES), dim - d)
 
 
 @helper
-def weigh(
-    zero: Tile,
-    sums: Array,
-    weights: Array,
-    values: Array,
-    turned: Array,
-    table: Array,
-    shape: Shape,
-    head: int,
-    span: range,
-) -> None:
-    """sums[r] = the sum of weights[r, t] * value[t] over the positions of `span`, in their order."""
-    block_size, dim = shape.block_size, shape.value_dim
-    last_block = (span.stop - 1) // block_size
-    sums[:] = 0
-    for index in range(span.start // block_size, last_block + 1):
-        first = index * block_size
-        tokens = range(max(first, span.start), min(first + block_size, span.stop))
-        if shape.values_in_keys:  # they lie as keys do, so each block is turned round first
-            at = table[index] * shape.key_page + head * shape.key_dim * block_size
-            transpose(turned, values, at, block_size, dim)
-            accumulate(zero, sums, weights, turned, -first * dim, -first * dim, dim, tokens)
-        else:
-            at = table[index] * shape.value_page + (head * block_size - first) * dim
-            ahead = at + (table[min(index + 1, last_block)] - table[index]) * shape.value_page
-            accumulate(zero, sums, weights, values, at, ahead, dim, tokens)
+def combine(out: Array, at: int, parts: Array, segments: range, shape: Shape) -> None:
+    """One query's output, from its parts."""
+    dim, largest, total = shape.value_dim, np.float32(LOWEST), splat(0.0)
+    for segment in segments:
+        largest = max(largest, parts[segment, LARGEST])
+    for segment in segments:  # each part is put on the scale of the largest score of all
+        factor = exp(splat(parts[segment, LARGEST] - largest))
+        total = fma(factor, splat(parts[segment, TOTAL]), total)
+        parts[segment, LARGEST] = lane(factor, 0)
+    for d in range(0, dim, LANES):
+        value = splat(0.0)
+        for segment in segments:
+            value = fma(splat(parts[segment, LARGEST]), load(parts[segment], d, dim - d), value)
+        store(out, at + d, value * (splat(shape.value_scale) / total), dim - d)
 
 
 @kernel
@@ -137,6 +69,7 @@ def attention(
     thread: int,
     threads: int,
     out: Array,
+    shared_parts: Array,  # [queries, segments, part] if threads share out segments; else empty
     q: Array,
     q_stride: int,
     scale: float,
@@ -148,56 +81,60 @@ def attention(
     seq_lens: Array,
     *numbers: Any,
 ) -> None:
-    """Threads take turns over the tiles of all sequences and KV heads."""
-    shape = Shape(*numbers)
+    """Threads take turns over the tiles of all sequences and KV heads, or over the tiles' segments."""
+    shape, split, longest = Shape(*numbers), len(shared_parts) > 0, 0
     group, key_dim, value_dim = shape.group, shape.key_dim, shape.value_dim
-    longest = 0
     for seq_len in seq_lens:
         longest = max(longest, seq_len)
-    queries = np.empty((HEIGHT, key_dim), np.float32)
-    scores = np.empty((HEIGHT, longest + WIDTH), np.float32)
-    sums = np.empty((HEIGHT, value_dim + WIDTH), np.float32)
-    turned = np.empty(shape.block_size * value_dim * shape.values_in_keys, np.float32)
-    totals = np.empty(HEIGHT, np.float32)
-    queries[:] = 0
+    own_parts = np.empty((HEIGHT, longest // SEGMENT + 1, value_dim + PART_EXTRA), np.float32)
+    queries, ends = np.zeros((HEIGHT, key_dim), np.float32), np.empty(HEIGHT, np.int64)
+    scratch = (
+        queries,
+        np.zeros((HEIGHT, SCORES), np.float32),
+        np.empty((HEIGHT, -(-value_dim // WIDTH) * WIDTH), np.float32),
+        np.empty(shape.block_size * value_dim * shape.values_in_keys, np.float32),
+    )
 
     turn = 0
     for seq in range(len(seq_lens)):
-        table, first_row = tables[seq * table_stride :], query_start[seq]
-        num_tokens = query_start[seq + 1] - first_row
+        first_row, num_tokens = query_start[seq], query_start[seq + 1] - query_start[seq]
         first_position = seq_lens[seq] - num_tokens
         for head in range(shape.kv_heads):
+            context = Context(keys, values, tables[seq * table_stride :], head, shape)
             # Query i is head i % group of token i // group.
             for first in range(0, num_tokens * group, HEIGHT):
                 turn += 1
-                if turn % threads != thread:
+                if not split and turn % threads != thread:
                     continue
                 count = min(HEIGHT, num_tokens * group - first)
-                start = max(0, first_position + first // group - shape.window + 1)
-                span = range(start, first_position + (first + count - 1) // group + 1)
-
                 for r in range(count):
                     token, member = divmod(first + r, group)
+                    ends[r] = first_position + token + 1
                     at = (first_row + token) * q_stride + (head * group + member) * key_dim
                     for d in range(0, key_dim, LANES):
                         query = load(q, at + d, key_dim - d) * splat(scale * shape.key_scale)
                         store(queries, r * key_dim + d, query, key_dim - d)
 
-                if count <= SHORT:
-                    score(zeros(SHORT), scores, queries, keys, table, shape, head, span)
-                else:
-                    score(zeros(HEIGHT), scores, queries, keys, table, shape, head, span)
-                for r in range(count):
-                    end = first_position + (first + r) // group + 1
-                    totals[r] = exponentiate(scores[r], span, range(max(0, end - shape.window), end))
-                if count <= SHORT:
-                    weigh(zeros(SHORT), sums, scores, values, turned, table, shape, head, span)
-                else:
-                    weigh(zeros(HEIGHT), sums, scores, values, turned, table, shape, head, span)
-
-                for r in range(count):
+                span = range(max(0, ends[0] - shape.window), ends[count - 1])
+                segments = segments_of(span.start, span.stop)
+                parts = shared_parts[(seq * shape.kv_heads + head) * group + first :] if split else own_parts
+                for segment in segments:
+                    if not split or (turn * len(segments) + segment) % threads == thread:
+                        attend(parts, segment, context, scratch, ends[:count], span, first < HEIGHT * threads)
+                for r in range(0 if split else count):
                     token, member = divmod(first + r, group)
                     at = (((first_row + token) * shape.kv_heads + head) * group + member) * value_dim
-                    for d in range(0, value_dim, LANES):
-                        value = load(sums[r], d, LANES) * splat(shape.value_scale / totals[r])
-                        store(out, at + d, value, value_dim - d)
+                    combine(out, at, parts[r], segments, shape)
+
+
+@kernel
+def combine_shared(
+    thread: int, threads: int, out: Array, parts: Array, seq_lens: Array, *numbers: Any
+) -> None:
+    """Follows `attention` where that shared out the segments. Each sequence then has one row, or none."""
+    shape = Shape(*numbers)
+    for query in share(thread, threads, len(parts)):
+        end = seq_lens[query // (shape.kv_heads * shape.group)]
+        if end > 0:
+            segments = segments_of(max(0, end - shape.window), end)
+            combine(out, query * shape.value_dim, parts[query], segments, shape)

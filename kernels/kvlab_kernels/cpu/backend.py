@@ -1,6 +1,7 @@
 """The CPU back end: hands tensors to the Numba kernels as flat arrays, with no copy."""
 
 from collections.abc import Sequence
+from functools import cache as memoised
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kvlab_kernels.cpu import attention, cache_write, linear, rowwise
+from kvlab_kernels.cpu.segment import SEGMENT, Shape
 from kvlab_kernels.cpu.tiles import WIDTH
 from kvlab_kernels.interface import NO_WINDOW, SIGMOID_FORMS, Activation, Batch, LayerCache, Linear, Norm
 from kvlab_kernels.launcher import Launcher
@@ -15,6 +17,7 @@ from kvlab_kernels.launcher import Launcher
 # The integer type that stands for each narrow float (see simd.py).
 _BITS = {torch.bfloat16: torch.int16, torch.float16: torch.uint16, torch.float8_e4m3fn: torch.uint8}
 _NOTHING = np.empty(0, np.float32)
+_TILES_A_THREAD = 4
 _WORTH_A_THREAD = 16_384  # elements; on fewer, waking a thread takes longer than the work
 
 
@@ -30,9 +33,9 @@ def flat(tensor: Tensor | None) -> np.ndarray:
     return tensor.as_strided((length,), (1,)).numpy()
 
 
-def _shape(q: Tensor, cache: LayerCache) -> attention.Shape:
+def _shape(q: Tensor, cache: LayerCache) -> Shape:
     _, block_size, kv_heads, value_dim = cache.values.shape
-    return attention.Shape(
+    return Shape(
         block_size=block_size,
         kv_heads=kv_heads,
         group=q.shape[1] // kv_heads,
@@ -57,6 +60,7 @@ class CpuBackend:
         self.threads = threads
         self._launch = Launcher()
         self.launcher: Launcher | None = self._launch
+        self._parts = memoised(lambda *shape: np.empty(shape, np.float32))  # one for all layers
 
     def _threads_for(self, tensor: Tensor) -> int:
         return max(1, min(self.threads, tensor.numel() // _WORTH_A_THREAD))
@@ -102,15 +106,22 @@ class CpuBackend:
         )
 
     def attention(self, out: Tensor, q: Tensor, cache: LayerCache, batch: Batch, scale: float) -> None:
-        tables = batch.block_tables[cache.group]
+        tables, shape = batch.block_tables[cache.group], _shape(q, cache)
+        # With a few decoding sequences, whole heads would leave threads idle, so they share out segments.
+        few = len(q) == len(tables) and len(q) * shape.kv_heads < _TILES_A_THREAD * self.threads
+        split = few and self.threads > 1
+        segments = -(-tables.shape[1] * shape.block_size // SEGMENT)
+        parts = self._parts(len(q) * q.shape[1] * split, segments, shape.value_dim + attention.PART_EXTRA)
         self._launch(
             attention.attention,
             self.threads,
-            *(flat(out), flat(q), q.stride(0), scale),
+            *(flat(out), parts, flat(q), q.stride(0), scale),
             *(flat(cache.keys), flat(cache.values)),
             *(flat(tables), tables.stride(0), flat(batch.query_start), flat(batch.seq_lens)),
-            *_shape(q, cache),
+            *shape,
         )
+        if split:
+            self._launch(attention.combine_shared, 1, flat(out), parts, flat(batch.seq_lens), *shape)
 
     def copy_blocks(self, planes: Sequence[Tensor], pairs: Tensor) -> None:
         for plane in map(Tensor.numpy, planes):

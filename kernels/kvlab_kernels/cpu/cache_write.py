@@ -7,9 +7,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, overload
 
-from kvlab_kernels.cpu.attention import Shape
-from kvlab_kernels.cpu.compiler import Array, inlined, kernel
-from kvlab_kernels.cpu.rowwise import share
+from kvlab_kernels.cpu.compiler import Array, inlined, kernel, share
+from kvlab_kernels.cpu.segment import Shape
 from kvlab_kernels.cpu.simd import LANES, load, store
 from kvlab_kernels.interface import FP8_MAX
 

@@ -22,9 +22,17 @@ _VERSION = f"{LANES}_{xxhash.xxh3_64_hexdigest(_SOURCES)}"
 # Numba's fallback threading layer aborts the process if two Python threads enter it at once.
 _ONE_AT_A_TIME = threading.Lock()
 
-_INTERNAL = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-helper = numba.njit(**_INTERNAL)
-inlined = numba.njit(**_INTERNAL, forceinline=True)
+_NO_WRAPPERS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+INTERNAL = {**_NO_WRAPPERS, "_nrt": False}  # a helper allocates nothing, so it need not count references
+helper = numba.njit(**INTERNAL)
+inlined = numba.njit(**INTERNAL, forceinline=True)
+
+
+@inlined
+def share(part: int, parts: int, count: int) -> range:
+    """One of `parts` nearly equal pieces of range(count)."""
+    return range(count * part // parts, count * (part + 1) // parts)
+
 
 _work: Any = None  # each kernel gets a copy of `_fan_out` in which this is its own function
 
@@ -39,7 +47,7 @@ def _fan_out(threads: int, *args: Any) -> None:
 
 def kernel(work: Callable[..., None]) -> Callable[..., None]:
     """Turn `work(thread, threads, ...)`, which does one thread's share, into `launch(threads, ...)`."""
-    fan_out = FunctionType(_fan_out.__code__, {**globals(), "_work": helper(work)})
+    fan_out = FunctionType(_fan_out.__code__, {**globals(), "_work": numba.njit(work, **_NO_WRAPPERS)})
     fan_out.__qualname__ = f"{work.__name__}_{_VERSION}"
     compiled = numba.njit(fan_out, parallel=True, cache=True, no_cfunc_wrapper=True)
 

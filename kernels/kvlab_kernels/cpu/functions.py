@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from kvlab_kernels.cpu.compiler import inlined
-from kvlab_kernels.cpu.simd import LANES, Vec, fma, lane, maximum, power_of_two, splat
+from kvlab_kernels.cpu.simd import LANES, Vec, fma, lane, maximum, power_of_two, splat, unzip
 
+_HALVINGS = LANES.bit_length() - 1
 _ROUNDER = 1.5 * 2**23  # adding this pushes a float32's fraction off the end
 _LN2_HIGH = 355 / 512  # so short that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -29,15 +30,14 @@ def exp(x: Vec) -> Vec:
 
 @inlined
 def sum_lanes(x: Vec) -> np.float32:
-    total = lane(x, 0)
-    for index in range(1, LANES):
-        total += lane(x, index)
-    return total
+    for _ in range(_HALVINGS):
+        even, odd = unzip(x)
+        x = even + odd
+    return lane(x, 0)
 
 
 @inlined
 def max_lanes(x: Vec) -> np.float32:
-    largest = lane(x, 0)
-    for index in range(1, LANES):
-        largest = max(largest, lane(x, index))
-    return largest
+    for _ in range(_HALVINGS):
+        x = maximum(*unzip(x))
+    return lane(x, 0)

@@ -1,4 +1,8 @@
-"""Linear layers, over weights that are packed once so that the inner loop reads straight through them."""
+"""Linear layers, over weights that are packed once in the order that the inner loop reads them.
+
+A panel is the weights of WIDTH outputs, with a row for each input. Its rows are dealt out over STREAMS
+distant stripes of memory, because a core's prefetcher fetches only so much from one place at a time.
+"""
 
 from typing import Any
 
@@ -8,27 +12,32 @@ from numba import types
 from numba.extending import overload
 from torch import Tensor
 
-from kvlab_kernels.cpu.compiler import Array, helper, kernel
+from kvlab_kernels.cpu.compiler import INTERNAL, Array, helper, kernel, share
 from kvlab_kernels.cpu.simd import LANES, load, load_bfloat16_pairs, prefetch
 from kvlab_kernels.cpu.tiles import HEIGHT, WIDTH, Tile, load_tile, multiply_add, store_half, zeros
 
+STREAMS = 8
+STAGGER = 3  # spare rows after a stripe, so that the streams do not compete for one set of the cache
+AHEAD = 256  # elements between a load and its stream's prefetch
 ROW_BLOCK_BYTES = 256 * 1024  # rows that stay in the L2 cache while the panels stream past
-PREFETCH = 64 * WIDTH  # elements ahead
 
 
 def pack(weight: Tensor) -> Tensor:
-    """[out, in] -> [panel, in, WIDTH], in the checkpoint's own type. A panel makes WIDTH outputs."""
-    panels = F.pad(weight, (0, 0, 0, -len(weight) % WIDTH)).unflatten(0, (-1, WIDTH)).transpose(1, 2)
+    """[out, in] -> [STREAMS, panels * in / STREAMS + STAGGER, WIDTH], in the checkpoint's own type."""
+    weight = F.pad(weight, (0, -weight.shape[1] % STREAMS, 0, -len(weight) % WIDTH))
+    source = weight.reshape(-1, 2, LANES, weight.shape[1] // STREAMS, STREAMS).permute(4, 0, 3, 1, 2)
     if weight.dtype == torch.bfloat16:  # output i beside output i + LANES, for `load_bfloat16_pairs`
-        panels = panels.unflatten(2, (2, LANES)).transpose(2, 3)
-    return panels.contiguous().view(-1, weight.shape[1], WIDTH)
+        source = source.transpose(3, 4)
+    packed = weight.new_zeros(STREAMS, weight.numel() // (STREAMS * WIDTH) + STAGGER, WIDTH)
+    packed[:, :-STAGGER].view(source.shape).copy_(source)
+    return packed
 
 
 def load_weights(weights: Array, at: int) -> Any:
     """WIDTH packed weights as two vectors. Numba takes the body for the weights' type from below."""
 
 
-@overload(load_weights, jit_options={"forceinline": True})
+@overload(load_weights, jit_options={**INTERNAL, "forceinline": True})
 def _load_weights(weights: Array, at: int) -> Any:
     def pairs(weights: Array, at: int) -> Any:
         return load_bfloat16_pairs(weights, at)
@@ -41,24 +50,39 @@ def _load_weights(weights: Array, at: int) -> Any:
 
 @helper
 def multiply(
-    tile: Tile,
-    out: Array,
-    x: Array,
-    weights: Array,
-    bias: Array,
-    depth: int,
-    width: int,
-    row: int,
-    column: int,
+    tile: Tile, out: Array, x: Array, weights: Array, bias: Array, place: tuple[int, int, int, int, int, int]
 ) -> None:
-    """One tile of the output, from `row` and `column` on."""
+    """One tile of the output, from `row` and `column` on. It prefetches from `ahead` on, `pace` a round."""
+    depth, width, row, column, ahead, pace = place
+    stripe, start = len(weights) // STREAMS, column * -(-depth // STREAMS)
     tile = load_tile(tile, bias, column, 0)
-    for k in range(depth):
-        at = column * depth + k * WIDTH
-        prefetch(weights, at + PREFETCH)
-        tile = multiply_add(tile, x, row * depth + k, depth, load_weights(weights, at))
+    for first in range(0, depth, STREAMS):
+        at, lead = start, ahead - start
+        for k in range(first, min(first + STREAMS, depth)):
+            prefetch(weights, at + lead)
+            tile = multiply_add(tile, x, row * depth + k, depth, load_weights(weights, at))
+            at += stripe
+        start, ahead = start + WIDTH, ahead + pace
     store_half(tile, 0, out, row * width + column, width, width - column)
     store_half(tile, 1, out, row * width + column + LANES, width, width - column - LANES)
+
+
+def multiply_rows(tile: Tile, rows: int, *args: Any) -> Any:
+    """`multiply` with the tile cut down to `rows`. Each height is a type, and so is compiled by itself."""
+
+
+@overload(multiply_rows, jit_options={**INTERNAL, "forceinline": True})
+def _multiply_rows(tile: Tile, rows: int, *args: Any) -> Any:
+    def lowest(tile: Tile, rows: int, *args: Any) -> Any:
+        multiply(tile, *args)
+
+    def this_or_lower(tile: Tile, rows: int, *args: Any) -> Any:
+        if rows == len(tile):
+            multiply(tile, *args)
+        else:
+            multiply_rows(tile[1:], rows, *args)
+
+    return lowest if len(tile) == 1 else this_or_lower
 
 
 @kernel
@@ -74,21 +98,17 @@ def linear(
     num_rows: Array,
 ) -> None:
     """Each thread takes a run of panels, and every row."""
-    panels, rows = len(bias) // WIDTH, num_rows[0]
-    row_block = max(1, ROW_BLOCK_BYTES // (4 * depth * HEIGHT)) * HEIGHT
-    for first in range(0, rows, row_block):
-        for panel in range(panels * thread // threads, panels * (thread + 1) // threads):
-            for row in range(first, min(first + row_block, rows), HEIGHT):
-                args = out, x, weights, bias, depth, width, row, panel * WIDTH
-                if rows - row >= HEIGHT:
-                    multiply(zeros(HEIGHT), *args)
-                elif rows - row == 5:
-                    multiply(zeros(5), *args)
-                elif rows - row == 4:
-                    multiply(zeros(4), *args)
-                elif rows - row == 3:
-                    multiply(zeros(3), *args)
-                elif rows - row == 2:
-                    multiply(zeros(2), *args)
-                else:
-                    multiply(zeros(1), *args)
+    rounds = -(-depth // STREAMS)
+    row_block = max(4, ROW_BLOCK_BYTES // (4 * depth * HEIGHT)) * HEIGHT
+    for first in range(0, num_rows[0], row_block):
+        rows = min(row_block, num_rows[0] - first)
+        tiles = -(-rows // HEIGHT)
+        pace = -(-WIDTH // tiles)
+        for panel in share(thread, threads, len(bias) // WIDTH):
+            for index in range(tiles):
+                # A lone tile waits for memory, and looks just ahead. Several tiles wait for arithmetic,
+                # so each fetches its part of the next panel meanwhile.
+                lead = AHEAD if tiles == 1 else (WIDTH + index * pace) * rounds
+                own = share(index, tiles, rows)
+                place = depth, width, first + own.start, panel * WIDTH, panel * WIDTH * rounds + lead, pace
+                multiply_rows(zeros(HEIGHT), own.stop - own.start, out, x, weights, bias, place)

@@ -2,15 +2,9 @@
 
 import numpy as np
 
-from kvlab_kernels.cpu.compiler import Array, inlined, kernel
+from kvlab_kernels.cpu.compiler import Array, kernel, share
 from kvlab_kernels.cpu.functions import exp, sum_lanes
 from kvlab_kernels.cpu.simd import LANES, fma, load, splat, store
-
-
-@inlined
-def share(thread: int, threads: int, count: int) -> range:
-    """A thread's part of range(count)."""
-    return range(count * thread // threads, count * (thread + 1) // threads)
 
 
 @kernel

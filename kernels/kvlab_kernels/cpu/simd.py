@@ -182,6 +182,18 @@ def lane(_: Any, value: Any, index: Any) -> Any:
 
 
 @intrinsic
+def unzip(_: Any, value: Any) -> Any:
+    """The even lanes, twice over, and likewise the odd ones."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        orders = (INTS([(2 * i + odd) % LANES for i in range(LANES)]) for odd in (0, 1))
+        halves = [builder.shuffle_vector(args[0], args[0], order) for order in orders]
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    return types.UniTuple(vector, 2)(vector), emit
+
+
+@intrinsic
 def power_of_two(_: Any, exponent: Any) -> Any:
     """2 ** n for whole n from -126 to 127, and zero for -127."""
 

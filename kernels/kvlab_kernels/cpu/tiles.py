@@ -14,7 +14,7 @@ from kvlab_kernels.cpu.simd import FLOATS, I64, LANES, emit_address, emit_fma, e
 Tile = Any
 
 WIDTH = 2 * LANES
-HEIGHT = 6  # 12 sums, 2 operands and 1 broadcast fit the 16 registers of AVX2
+HEIGHT = 8 if LANES == 16 else 6  # 12 sums, 2 operands and 1 broadcast fill the 16 registers of AVX2
 
 _PAIR = types.UniTuple(vector, 2)
 
