@@ -11,6 +11,7 @@ from kvlab.engine import Engine
 from kvlab.errors import KvlabError
 from kvlab.models.chat_template import Conversation
 from kvlab.outputs import RequestOutput
+from kvlab.progress import when_slow
 from kvlab.sampling_params import SamplingParams
 
 Params = SamplingParams | Sequence[SamplingParams] | None
@@ -19,7 +20,7 @@ Params = SamplingParams | Sequence[SamplingParams] | None
 class LLM:
     def __init__(self, model: str | PathLike[str], **options: Any) -> None:
         """`model` is a hub name, a folder or a built-in such as `tiny`. `options` are those of `Engine`."""
-        self.engine = Engine(model, **options)
+        self.engine = Engine(model, **{"on_progress": when_slow(), **options})
         self.stats = self.engine.stats
         for notice in self.engine.setup.notices:
             warnings.warn(notice, stacklevel=2)

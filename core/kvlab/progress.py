@@ -1,7 +1,11 @@
 """How start-up tells its caller what it is waiting for."""
 
+import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
+
+PATIENCE_S = 5
 
 
 @dataclass(frozen=True)
@@ -23,3 +27,15 @@ OnProgress = Callable[[Progress], None]
 
 def ignore(progress: Progress) -> None:
     pass
+
+
+def when_slow() -> OnProgress:
+    """Say nothing of a quick start. Once it has lasted a while, name each stage on standard error."""
+    began, said = time.monotonic(), set[str]()
+
+    def report(progress: Progress) -> None:
+        if progress.stage not in said and time.monotonic() - began > PATIENCE_S:
+            said.add(progress.stage)
+            print(f"kvlab: {progress.stage}", file=sys.stderr, flush=True)
+
+    return report

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+import torch
 from torch import Tensor
 
 from kvlab_kernels.launcher import Launcher
@@ -73,6 +74,7 @@ class Backend(Protocol):
     """Each operation writes to memory that it is given, and may skip rows from `num_rows` on."""
 
     name: str
+    dtype: torch.dtype  # of the activations that it is given
     layouts: tuple[str, ...]  # the cache layouts that it can read, its own first
     launcher: Launcher | None  # None if its steps cannot be recorded
 

@@ -27,6 +27,7 @@ class _PlacedPool(BlockPool):
     def take_unowned(self, needed_by: str) -> Block:
         block, self.next_id = self.blocks[self.next_id], self.next_id + 1
         block.ref_count = 1
+        self.num_references += 1
         self.num_used += 1
         return block
 

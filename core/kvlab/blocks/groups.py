@@ -1,8 +1,14 @@
 """Layer groups: the layers that share a block table. How many blocks each needs follows from its window."""
 
 from bisect import bisect_right
-from collections.abc import Iterable
 from dataclasses import dataclass
+
+from kvlab.blocks.sequence import Chunk
+
+
+def _triangle(n: int) -> int:
+    """1 + 2 + ... + n."""
+    return n * (n + 1) // 2
 
 
 @dataclass(frozen=True)
@@ -21,16 +27,17 @@ class LayerGroups:
         window = self.windows[group]
         return 0 if window is None else max(0, position - window + 1) // self.block_size
 
-    def attention_work(self, chunks: Iterable[tuple[int, int]]) -> tuple[int, int]:
-        """The tokens read and the scores computed for (start, count) chunks, in the mean group."""
+    def attention_work(self, chunks: list[Chunk]) -> tuple[int, int]:
+        """The tokens that chunks read and the scores that they compute, in the mean group."""
         tokens = pairs = 0
-        for start, count in chunks:
-            for window in self.windows:
-                end = start + count
-                window = window or end
-                tokens += min(end, count + window - 1)
-                growing = max(0, min(end, window) - start)  # queries that see less than a whole window
-                pairs += growing * (2 * start + growing + 1) // 2 + (count - growing) * window
+        for window in self.windows:
+            for seq, count in chunks:
+                end = seq.num_computed_tokens + count
+                tokens += end
+                pairs += end if count == 1 else _triangle(end) - _triangle(end - count)
+                if window and (hidden := end - window) > 0:  # from the last query
+                    tokens -= max(0, hidden - count + 1)
+                    pairs -= _triangle(hidden) - _triangle(max(0, hidden - count))
         return tokens // len(self.windows), pairs // len(self.windows)
 
     def peak_blocks(self, num_tokens: int, chunk: int, shared_tokens: int = 0) -> int:

@@ -33,6 +33,7 @@ def _check_counts(pool: BlockPool, owners: Counter[int]) -> None:
             )
     unowned = [block_id for block_id in range(pool.num_blocks) if block_id not in owners]
     _require(sorted(pool.free_queue()) == unowned, "The free queue must list each block with no owner, once.")
+    _require(pool.num_references == owners.total(), "The ref counts must add up to the pool's total.")
     cached = sum(block.key is not None and block.ref_count == 0 for block in pool.blocks)
     counted = len(owners), sum(count > 1 for count in owners.values()), cached
     kept = pool.num_used, pool.num_shared, pool.num_cached

@@ -46,7 +46,7 @@ class BlockManager:
         self.block_size = check_integer("block_size", block_size, 1)
         windows = [window if window is None else check_integer("window", window, 2) for window in windows]
         self.groups = LayerGroups(block_size, tuple(windows))
-        self.events = events
+        self._windowed, self.events = any(windows), events
         self.pool = self._make_pool(num_blocks, eviction_policy, empty_first, policy_params)
         self.pool.on_evict = self._on_evict
         self.host = HostTier(num_host_blocks, self.pool, events)
@@ -120,6 +120,8 @@ class BlockManager:
         seq.num_computed_tokens = end = start + num_tokens
         if self.events is not None:
             self.events.append(Computed(seq.id, start, num_tokens))
+        if start // self.block_size == end // self.block_size and not self._windowed:
+            return  # no block is newly full, and none leaves a window
         for group, table in enumerate(seq.block_tables):
             if self.enable_prefix_caching:
                 for index in range(start // self.block_size, end // self.block_size):
@@ -181,23 +183,23 @@ class BlockManager:
 
     def blocks_saved(self) -> int:
         """How many more device blocks would be in use if nothing were shared."""
-        entries = sum(len(t.ids) for s in self.sequences.values() if not s.swapped for t in s.block_tables)
-        return entries - self.pool.num_used
+        return self.pool.num_references - self.pool.num_used
 
     def wasted_slots(self) -> int:
         return self.unfilled_slots()[0]
 
     def unfilled_slots(self) -> tuple[int, int]:
         """The empty slots of blocks in use, and how many of them will be filled by max_length."""
-        tails, wasted, reserved = set(), 0, 0
+        tails, wasted, beyond, size = set(), 0, 0, self.block_size
         for seq in self.sequences.values():
             for table in () if seq.swapped else seq.block_tables:
-                if table.ids[-1] not in tails:  # forks may share theirs
-                    tails.add(table.ids[-1])
-                    room = (table.start + len(table.ids)) * self.block_size
+                if (tail := table.ids[-1]) not in tails:  # forks may share theirs
+                    tails.add(tail)
+                    room = (table.start + len(table.ids)) * size
                     wasted += room - seq.num_computed_tokens
-                    reserved += seq.fillable(room) - seq.num_computed_tokens
-        return wasted, reserved
+                    if seq.max_length and room >= seq.max_length:
+                        beyond += room - seq.fillable(room)
+        return wasted, wasted - beyond
 
     def _make_pool(
         self,

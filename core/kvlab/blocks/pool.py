@@ -31,6 +31,7 @@ class BlockPool:
         self.policy_name, self._idle = make_policy(policy, num_blocks, policy_params)
         self.on_evict: Callable[[Block, BlockKey, str], None] = lambda block, key, seq: None
         self.num_used = self.num_shared = self.num_cached = self.num_evictions = self._num_published = 0
+        self.num_references = 0  # the sum of all ref counts
         self.now = 0.0  # set by the caller, for policies that go by time
         self._empty: deque[Block] = deque()
         self._events, self._empty_first, self._host = events, empty_first, host
@@ -68,12 +69,14 @@ class BlockPool:
         else:
             block = self._empty.popleft() if self._empty else self._evict(needed_by)
         block.ref_count = 1
+        self.num_references += 1
         self.num_used += 1
         return block
 
     def hold(self, block: Block, owner: Entry | None, cause: HoldCause) -> None:
         """Add a reference to a block that is in use or cached."""
         block.ref_count += 1
+        self.num_references += 1
         if block.ref_count == 1:
             self._idle.remove(block)
             self.num_cached -= 1
@@ -92,6 +95,7 @@ class BlockPool:
     def release(self, block: Block, owner: Entry | None, cause: ReleaseCause) -> None:
         """Drop a reference. A block that loses its last keeps its content until it is taken again."""
         block.ref_count -= 1
+        self.num_references -= 1
         if block.ref_count == 1:
             self.num_shared -= 1
         elif block.ref_count == 0:

@@ -17,10 +17,10 @@ class Builder:
     checkpoint: Checkpoint
     ops: Backend
     device: torch.device
-    dtype: torch.dtype
     max_rows: int
     max_model_len: int
     weight_bytes: int = 0  # of the matrices and tables packed so far
+    matrix_bytes: int = 0  # of those that every step reads whole
     _buffers: dict[tuple[str, int], Tensor] = field(default_factory=dict)
     _ropes: dict[Rope, Tensor] = field(default_factory=dict)
 
@@ -28,7 +28,7 @@ class Builder:
         """Room for an operation's output. Layers run one after another, so they all share it."""
         if (name, width) not in self._buffers:
             self._buffers[name, width] = torch.zeros(
-                rows or self.max_rows, width, dtype=self.dtype, device=self.device
+                rows or self.max_rows, width, dtype=self.ops.dtype, device=self.device
             )
         return self._buffers[name, width]
 
@@ -56,12 +56,14 @@ class Builder:
     def pack(self, weight: Tensor, bias: Tensor | None) -> Linear:
         packed = self.ops.pack_linear(weight, bias)
         self.weight_bytes += packed.weight.nbytes
+        self.matrix_bytes += packed.weight.nbytes
         return packed
 
     def tie(self, table: Tensor) -> Linear:
         """An embedding table as the output layer. A back end that reads both alike keeps one copy."""
         packed = self.ops.pack_linear(table, None)
         self.weight_bytes += 0 if packed.weight is table else packed.weight.nbytes
+        self.matrix_bytes += packed.weight.nbytes
         return packed
 
     def embedding(self, name: str, entries: int) -> Tensor:

@@ -86,7 +86,7 @@ class Decoder:
         for index in indices:
             on_layer(index)
             self.layers.append(Layer(build, index))
-        self.weight_bytes = build.weight_bytes
+        self.weight_bytes, self.matrix_bytes = build.weight_bytes, build.matrix_bytes
 
     def embed(self, batch: Batch) -> None:
         rows = len(batch.token_ids)

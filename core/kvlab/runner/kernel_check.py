@@ -70,7 +70,7 @@ class _Trial:
 
     def _random(self, *shape: int) -> Tensor:
         numbers = torch.randn(shape, generator=self._generator).to(self._rounding)
-        return numbers.to(self._device, TORCH_DTYPES[self._where.dtype])
+        return numbers.to(self._device, self._ops.dtype)
 
     def _ints(self, values: list) -> Tensor:
         return torch.tensor(values, dtype=torch.int32, device=self._device)

@@ -72,7 +72,7 @@ def _place(
             f"Using the slow reference back end: {obstacle or 'this device has no tuned kernels'}."
         )
         name = "reference"
-    ops = _open_backend(name, device, dtype, config.num_threads or usable_cores())
+    ops = _open_backend(name, device, dtype, config.num_threads or usable_cores(), notices)
     layout = ops.layouts[0] if config.kv_layout == "auto" else config.kv_layout
     if layout not in ops.layouts:
         raise KvlabError(f"backend {name} reads kv_layout {' or '.join(ops.layouts)}, not {layout}.")
@@ -98,10 +98,14 @@ def _part_of(spec: CacheSpec, own: range) -> CacheSpec:
 def _obstacle(backend: str, device: Device, dtype: str, layout: str) -> str | None:
     kind, on_gpu = device.torch_device.type, isinstance(device, CudaDevice)
     if backend == "cpu":
+        from kvlab_kernels.cpu import onednn
+
         if kind != "cpu":
             return f"the SIMD kernels run on a CPU, and the device is {kind}"
-        if dtype != "float32":
-            return f"the SIMD kernels compute in float32, and dtype is {dtype}"
+        if dtype == "float16":
+            return "the SIMD kernels compute in float32 or bfloat16, and dtype is float16"
+        if dtype == "bfloat16" and not onednn.is_supported():
+            return "oneDNN has no bfloat16 on this processor, where float32 is far faster"
         if layout not in ("auto", "simd"):
             return f"the SIMD kernels keep to their own layout, and kv_layout is {layout}"
     if backend == "triton":
@@ -116,12 +120,16 @@ def _obstacle(backend: str, device: Device, dtype: str, layout: str) -> str | No
     return None
 
 
-def _open_backend(name: str, device: Device, dtype: str, threads: int) -> Backend:
+def _open_backend(name: str, device: Device, dtype: str, threads: int, notices: list[str]) -> Backend:
     """Numba and Triton are slow to import, so only the one that is used is."""
     if name == "cpu":
-        from kvlab_kernels.cpu import CpuBackend
+        from kvlab_kernels.cpu import CpuBackend, onednn
 
-        return CpuBackend(threads)
+        if dtype == "float32":
+            return CpuBackend(threads)
+        if not onednn.has_units():
+            notices.append("This processor has no bfloat16 units, so dtype float32 is faster here.")
+        return onednn.OneDnnBackend(threads)
     if name == "triton":
         with failure_explained("Importing Triton", USE_REFERENCE):
             from kvlab_kernels.gpu import INTERPRETER, Card, TritonBackend

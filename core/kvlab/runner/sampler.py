@@ -8,6 +8,7 @@ import xxhash
 from torch import Tensor
 
 from kvlab.errors import KvlabError
+from kvlab.runner import choices
 from kvlab.sampling_params import SamplingParams
 from kvlab.scheduling.plan import Draw
 from kvlab.scheduling.request import Token
@@ -62,7 +63,7 @@ class Sampler:
         """All on the device. `picks` is float32, and starts with a row for each of self.picks."""
         if not self.picks:
             return
-        largest, likeliest = logits.max(dim=1)
+        largest, likeliest = choices.likeliest(logits)
         parts = []
         for way, own in enumerate(picks[: len(self.picks)].split([len(own) for own in self._by_way])):
             if len(own):
@@ -108,20 +109,8 @@ def _way(params: SamplingParams) -> int:
 
 
 def _draw(logits: Tensor, picks: Tensor, truncated: bool) -> Tensor:
-    """In each row, the first token at which the running sum of probabilities reaches the random number."""
     _, temperature, top_k, top_p, uniforms = picks.split(1, dim=1)
     probs = (logits / temperature).softmax(dim=1)
-    if not truncated:
-        running = probs.cumsum(dim=1)
-        return _first_reaching(running, uniforms * running[:, -1:])
-
-    probs, order = probs.sort(dim=1, descending=True, stable=True)
-    running = probs.cumsum(dim=1)
-    # top_k comes first, and top_p is a share of what that kept.
-    last = _first_reaching(running, top_p * running.gather(1, top_k.long() - 1))
-    return order.gather(1, _first_reaching(running, uniforms * running.gather(1, last)))
-
-
-def _first_reaching(running: Tensor, target: Tensor) -> Tensor:
-    # NaN reaches nothing, and an index past the end would kill a GPU's context.
-    return torch.searchsorted(running, target).clamp_(max=running.shape[1] - 1)
+    return (
+        choices.draw_truncated(probs, top_k, top_p, uniforms) if truncated else choices.draw(probs, uniforms)
+    )

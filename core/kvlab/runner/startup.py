@@ -9,7 +9,7 @@ from kvlab.base_engine import Setup
 from kvlab.cache.engine import CacheEngine
 from kvlab.config import EngineConfig
 from kvlab.cores import usable_cores
-from kvlab.devices import TORCH_DTYPES, CudaDevice
+from kvlab.devices import CudaDevice
 from kvlab.devices.failures import failure_explained
 from kvlab.models.builder import Builder
 from kvlab.models.checkpoint import RandomCheckpoint, SafetensorsCheckpoint
@@ -23,6 +23,9 @@ from kvlab.runner.model_runner import ModelRunner, Stage
 from kvlab.runner.placement import USE_REFERENCE, Placement, place
 from kvlab.runner.pool_size import count_blocks
 from kvlab.runner.rehearsal import heaviest_step, warm_up
+
+CPU_KERNELS = 7
+COMPILING = "Compiling kernels (slow only the first time)"
 
 
 class Startup:
@@ -42,12 +45,13 @@ class Startup:
         checked = time.perf_counter()
         decoders = [self._load(where) for where in places]
         loaded = time.perf_counter()
-        self._on_progress(Progress("Compiling kernels (slow only the first time)"))
+        self._on_progress(Progress(COMPILING))
         with self._gpu_failure_explained("The first forward pass", USE_REFERENCE):
             useful = self.max_seqs * places[0].spec.groups.peak_blocks(self.max_len, self.max_len)
             num_blocks = count_blocks(self._config, places, useful, partial(self._reserve, decoders))
             runner = self._runner(decoders, num_blocks, self._config.num_host_blocks)
-            warm_up(runner, self.budget)
+            with self._kernels_counted():
+                warm_up(runner, self.budget)
         compiled = time.perf_counter()
         if not self._config.enforce_eager:
             self._capture(runner)
@@ -71,6 +75,17 @@ class Startup:
                 self._on_progress(Progress("Checking the kernels (slow only the first time)"))
                 require_working_kernels(where, self._model.num_heads)
 
+    def _kernels_counted(self) -> AbstractContextManager[None]:
+        """A CPU kernel is compiled at its first launch, which takes seconds."""
+        ops, seen = self._places[0].ops, set[object]()
+
+        def count(kernel: object) -> None:
+            if kernel not in seen:
+                self._on_progress(Progress(COMPILING, len(seen), max(CPU_KERNELS, len(seen))))
+                seen.add(kernel)
+
+        return ops.launcher.watched(count) if ops.name == "cpu" and ops.launcher else nullcontext()
+
     def _gpu_failure_explained(self, what: str, advice: str) -> AbstractContextManager[None]:
         gpus = [where.device.name for where in self._places if isinstance(where.device, CudaDevice)]
         return failure_explained(f"{what} on {gpus[0]}", advice) if gpus else nullcontext()
@@ -89,7 +104,7 @@ class Startup:
         def on_layer(index: int) -> None:
             self._on_progress(Progress("Loading weights", index, len(self._model.layers)))
 
-        target = where.ops, where.device.torch_device, TORCH_DTYPES[where.dtype]
+        target = where.ops, where.device.torch_device
         build = Builder(self._model, self._checkpoint, *target, self.budget, self.max_len)
         return Decoder(build, where.layers, self.max_seqs, on_layer)
 

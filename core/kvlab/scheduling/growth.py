@@ -18,6 +18,8 @@ class Growth:
             if all(beam.candidates is not None for beam in request.sequences):
                 self._advance_beams(request)
             return []
+        if len(tokens) == 1:
+            return [self._append(request, seq, tokens[0])]
         # The prompt was computed once. Its samples part only now, and share all of its blocks.
         samples = [seq, *(self._fork(request, seq) for _ in tokens[1:])]
         return [self._append(request, sample, token) for sample, token in zip(samples, tokens, strict=True)]
@@ -59,7 +61,7 @@ class Growth:
 
     def _append(self, request: Request, seq: Completion, token: Token) -> Delta:
         request.extend(seq, token, self._max_length)
-        text = seq.stream.take(final=seq.finish_reason is not None)
+        text = seq.stream.take(final=seq.finish_reason is not None) if request.decode else ""
         if self._manager.events is not None:
             self._manager.emit(Appended(seq.id, [token.id], text))
         if seq.finish_reason:

@@ -70,6 +70,7 @@ class Request:
         first.request = RequestInfo(self.id, self.arrival_time, self.priority, length, self.metadata)
         first.max_length = params.max_tokens and length + params.max_tokens
         self.sequences = [first]
+        self._decode = [Chunk(first, 1)] if params.num_seqs == 1 else None
         self.parked: list[Completion] = []  # samples that wait until their siblings are done
         self.done: list[Completion] = []
         self.stop_token_ids = {
@@ -88,6 +89,13 @@ class Request:
                 budget -= count
         return chunks
 
+    def decode_in_place(self, block_size: int) -> list[Chunk] | None:
+        """The next chunks, if they are one token in a block that is begun. With no fork, none shares that."""
+        seq = self.sequences[0]
+        if seq.num_computed_tokens % block_size and seq.num_computed_tokens + 1 == len(seq.token_ids):
+            return self._decode
+        return None
+
     def num_draws(self, seq: Completion) -> int:
         """How many tokens to take from a sequence's logits."""
         if self.params.beam_width > 1:  # enough to go on with, even if every stop token is among them
@@ -96,12 +104,13 @@ class Request:
 
     def extend(self, seq: Completion, token: Token, max_length: int) -> None:
         """Add a sampled token to a sequence, and see whether that ends it."""
-        seq.token_ids.append(token.id)
-        seq.logprobs.append(token.logprob)
-        seq.cumulative_logprob += token.logprob
-        if token.id not in self.stop_token_ids:
-            seq.stream.push(token.id)
-        if token.id in self.stop_token_ids or seq.stream.stopped:
+        token_id, logprob = token
+        seq.token_ids.append(token_id)
+        seq.logprobs.append(logprob)
+        seq.cumulative_logprob += logprob
+        if self.decode and token_id not in self.stop_token_ids:
+            seq.stream.push(token_id)
+        if token_id in self.stop_token_ids or seq.stream.stopped:
             seq.finish_reason = "stop"
         elif len(seq.logprobs) == self.params.max_tokens or len(seq.token_ids) >= max_length:
             seq.finish_reason = "length"

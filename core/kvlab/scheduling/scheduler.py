@@ -101,10 +101,13 @@ class Scheduler:
             self.manager.emit(Arrived(request.id, request.prompt_token_ids, request.params.cache_salt))
 
         batch: Batch = []
-        budget, preemptions = self.budget, self.stats.preemptions
+        budget, preemptions, size = self.budget, self.stats.preemptions, self.manager.block_size
         while len(batch) < len(self.running) and budget:
             request = self.running[len(batch)]
-            if chunks := self._make_room(request, budget):
+            if chunks := request.decode_in_place(size):  # the usual case, which needs no block
+                batch.append((request, chunks))
+                budget -= 1
+            elif chunks := self._make_room(request, budget):
                 batch.append((request, chunks))
                 budget -= sum(chunk.num_tokens for chunk in chunks)
         # A newcomer would only take the room that a preemption has just made.
@@ -118,12 +121,13 @@ class Scheduler:
         """The executor has run the plan, and drawn these tokens."""
         for seq, num_tokens in plan.chunks:
             assert isinstance(seq, Completion)
-            self.stats.recomputed_tokens += min(
-                num_tokens, max(0, seq.most_computed - seq.num_computed_tokens)
-            )
+            if (again := seq.most_computed - seq.num_computed_tokens) > 0:
+                self.stats.recomputed_tokens += min(num_tokens, again)
             self.manager.commit(seq, num_tokens)
-            seq.most_computed = max(seq.most_computed, seq.num_computed_tokens)
-            self._growth.branch(seq)
+            if num_tokens > again:
+                seq.most_computed = seq.num_computed_tokens
+            if seq.branches:
+                self._growth.branch(seq)
         deltas = []
         for (_, request, seq, _), tokens in zip(plan.draws, drawn, strict=True):
             if request.first_token_time is None:
@@ -256,23 +260,24 @@ class Scheduler:
 
     def _plan(self, batch: Batch) -> StepPlan:
         chunks: list[Chunk] = []
-        draws, decode_tokens = [], 0
+        draws, num_tokens, decode_tokens = [], 0, 0
         for request, own in batch:
             for chunk in own:
-                seq = chunk.seq
+                seq, count = chunk
                 assert isinstance(seq, Completion)
-                if seq.num_computed_tokens + chunk.num_tokens == len(seq.token_ids):
+                if seq.num_computed_tokens + count == len(seq.token_ids):
                     draws.append(Draw(len(chunks), request, seq, request.num_draws(seq)))
-                    decode_tokens += chunk.num_tokens == 1 and bool(seq.logprobs)
+                    if count == 1 and seq.logprobs:
+                        decode_tokens += 1
                 chunks.append(chunk)
+                num_tokens += count
         transfers, stats = self.manager.take_transfers(), self.stats
         stats.swapped_out_blocks += len(transfers.swap_out)
         stats.swapped_in_blocks += len(transfers.swap_in)
         stats.copied_blocks += len(transfers.copy)
         stats.evictions = self._earlier_evictions + self.manager.pool.num_evictions
-        prefill_tokens = sum(chunk.num_tokens for chunk in chunks) - decode_tokens
-        work = self.manager.groups.attention_work((seq.num_computed_tokens, count) for seq, count in chunks)
-        return StepPlan(transfers, chunks, draws, prefill_tokens, decode_tokens, *work)
+        work = self.manager.groups.attention_work(chunks)
+        return StepPlan(transfers, chunks, draws, num_tokens - decode_tokens, decode_tokens, *work)
 
     def _count_preemption(self, request: Request) -> None:
         request.num_preemptions += 1

@@ -1,20 +1,17 @@
 """A device's ceilings, and the kernels as a share of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from kvlab.cache import LayerSpec
 from kvlab.devices import TORCH_DTYPES, CudaDevice
-from kvlab.runner.kernel_check import relative_error
 from kvlab.runner.placement import Placement
 from kvlab.runner.scrambled import ScrambledPool
 from kvlab_experiments.bench.timing import Figure, median_seconds
-from kvlab_experiments.results.tables import Row
 
 HEADS, LAYER = 32, LayerSpec(kv_heads=8, key_dim=128, value_dim=128)  # those of Llama-3.1-8B
 
@@ -29,7 +26,7 @@ class Sizes:
     context: int
 
 
-GPU, CPU = Sizes(2**30, 4096, 64, 4096), Sizes(2**28, 1024, 32, 1024)
+GPU, CPU = Sizes(2**30, 4096, 64, 4096), Sizes(2**28, 2048, 32, 1024)
 
 
 class KernelBench:
@@ -45,12 +42,23 @@ class KernelBench:
 
     @cached_property
     def matmul_rate(self) -> float:
+        return self.measure_matmul()
+
+    def measure_matmul(self) -> float:
         size = self._sizes.matrix
-        a, b, out = self._random(3, size, size)
+        a, b, out = self._random(3, size, size, dtype=self._where.dtype)
         return 2 * size**3 / median_seconds(self._where, partial(torch.mm, a, b, out=out))
+
+    def measure_read(self) -> float:
+        """Bytes a second. A sum reads one stream of memory and a product several, so the faster counts."""
+        numbers = self._where.device.allocate(2 * self._sizes.copy_bytes).view(torch.float32).fill_(1)
+        matrix = numbers.view(-1, self._sizes.matrix)
+        ways = numbers.sum, partial(torch.mv, matrix, matrix[0])
+        return numbers.nbytes / min(median_seconds(self._where, way) for way in ways)
 
     def ceilings(self) -> Iterator[Figure]:
         yield Figure("copy, read and written", self.copy_rate / 1e9, "GB/s")
+        yield Figure("read", self.measure_read() / 1e9, "GB/s")
         yield Figure(f"matrix product, {self._sizes.matrix:,} square", self.matmul_rate / 1e9, "GFLOP/s")
         if self._gpu:
             device = self._where.device
@@ -72,36 +80,6 @@ class KernelBench:
         seconds = self._attend(pool, [context - 1] * batch, [context] * batch)
         case = f"decode attention, {batch} x {context:,} tokens, {where.spec.dtype}"
         yield from self._bandwidth(case, pool.cache.storage.nbytes / seconds)
-
-    def against_contiguous(self, batch: int, context: int) -> Iterator[Row]:
-        """Decode attention in place, by torch after gathering the blocks, and by torch with no paging."""
-        (pool := ScrambledPool(self._where, LAYER, [context] * batch)).fill()
-        step, cache = pool.batch([context - 1] * batch, [context] * batch), pool.layer
-        tables = step.block_tables[0, :, : -(-context // cache.block_size)].long()
-        q, out = self._random(2, batch, HEADS, LAYER.key_dim)
-
-        def gather() -> list[Tensor]:
-            pools = cache.keys[tables].flatten(-2), cache.values[tables]
-            return [x.flatten(1, 2)[:, :context].transpose(1, 2).contiguous() for x in pools]
-
-        def attend(keys: Tensor, values: Tensor) -> Tensor:  # a KV head's query heads stand for tokens
-            return F.scaled_dot_product_attention(q.unflatten(1, (LAYER.kv_heads, -1)), keys, values).flatten(
-                1, 2
-            )
-
-        def paged() -> Tensor:
-            self._where.ops.attention(out, q, cache, step, LAYER.key_dim**-0.5)
-            return out
-
-        ways: dict[str, Callable[[], Tensor]] = {
-            "contiguous": partial(attend, *gather()),
-            "paged": paged,
-            "gathered first": lambda: attend(*gather()),
-        }
-        seconds = {way: median_seconds(self._where, work) for way, work in ways.items()}
-        for way, work in ways.items():
-            times = {"ms": 1000 * seconds[way], "time_ratio": seconds[way] / seconds["contiguous"]}
-            yield {"way": way, **times, "error": relative_error(work(), ways["contiguous"]())}
 
     def _prefill(self, length: int) -> Iterator[Figure]:
         (pool := ScrambledPool(self._where, LAYER, [length])).fill()
@@ -128,7 +106,6 @@ class KernelBench:
         yield Figure(case, rate / 1e9, "GB/s")
         yield Figure(case, rate / self.copy_rate, "of the copy")
 
-    def _random(self, *shape: int) -> Tensor:
-        return torch.randn(
-            shape, dtype=TORCH_DTYPES[self._where.dtype], device=self._where.device.torch_device
-        )
+    def _random(self, *shape: int, dtype: str | None = None) -> Tensor:
+        own = TORCH_DTYPES[dtype] if dtype else self._where.ops.dtype
+        return torch.randn(shape, dtype=own, device=self._where.device.torch_device)

@@ -7,13 +7,15 @@ from importlib.util import find_spec
 
 from kvlab import Engine
 from kvlab.models.source import read_raw_config
-from kvlab_experiments.bench import graphs, throughput
+from kvlab_experiments.bench import bookkeeping, graphs, paging, start, steps, throughput
 from kvlab_experiments.bench.kernels import LAYER, KernelBench
 from kvlab_experiments.bench.timing import Figure
 from kvlab_experiments.results.folder import FORMAT_VERSION, timestamp
 from kvlab_experiments.results.summary import versions
 from kvlab_experiments.results.tables import Row
 from kvlab_experiments.subject import Subject
+
+WITHOUT_A_MODEL = "ceilings", "kernels", "bookkeeping"
 
 
 class Suite:
@@ -32,6 +34,21 @@ class Suite:
 
     def kernels(self) -> Iterator[Figure]:
         return self._kernels.kernels()
+
+    def paging(self) -> Iterator[Figure]:
+        model = self._subject.model.config
+        return paging.paging(self._where, model.layers[0], model.num_heads)
+
+    def bookkeeping(self) -> Iterator[Figure]:
+        yield from bookkeeping.block_operations()
+        yield from bookkeeping.large_batch()
+
+    def start(self) -> Iterator[Figure]:
+        model, config = self._subject.model, self._subject.config
+        return start.start(model.name, config if model.folder else replace(config, load_format="dummy"))
+
+    def steps(self) -> Iterator[Figure]:
+        return steps.steps(self._engine, self._kernels)
 
     def graphs(self) -> Iterator[Figure]:
         return graphs.graphs(self._engine)
@@ -57,7 +74,7 @@ class Suite:
             "mode": "measured",
             "benchmark": benchmark,
             **figure._asdict(),
-            "model": self._subject.model.name if benchmark in ("graphs", "throughput") else None,
+            "model": self._subject.model.name if benchmark not in WITHOUT_A_MODEL else None,
             "device_name": where.device.name,
             "backend": where.ops.name,
             "dtype": where.dtype,

@@ -12,7 +12,7 @@ from kvlab.errors import check_names
 from kvlab_experiments.cli.engine_options import engine_config, with_engine_options
 from kvlab_experiments.cli.selftest import Model
 
-BENCHMARKS = "ceilings", "kernels", "graphs", "throughput"
+BENCHMARKS = "ceilings", "kernels", "paging", "bookkeeping", "start", "steps", "graphs", "throughput"
 
 
 @with_engine_options

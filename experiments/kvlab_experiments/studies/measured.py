@@ -135,13 +135,14 @@ def _python_calls(work: Callable[[], object]) -> int:
 
 
 def kernels(inputs: Inputs) -> Iterator[Row]:
-    from kvlab_experiments.bench.kernels import LAYER, KernelBench
+    from kvlab_experiments.bench.kernels import LAYER
+    from kvlab_experiments.bench.paging import against_contiguous
     from kvlab_experiments.subject import Subject
 
     where = Subject("tiny", EngineConfig(inputs.device)).place(LAYER)
     source = f"{where.device.name}, back end {where.ops.name}, {where.dtype}"
     for context in 64, 128, 256, 512, 1024, 2048:
-        for row in KernelBench(where).against_contiguous(inputs.limit or 8, context):
+        for row in against_contiguous(where, inputs.limit or 8, context):
             published = {"published_time_ratio": 1.23} if row["way"] == "paged" else {}
             yield {"context": context, **row, **published, "mode": "measured", "source": source}
 

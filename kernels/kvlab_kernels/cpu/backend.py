@@ -53,7 +53,7 @@ def _shape(q: Tensor, cache: LayerCache) -> Shape:
 class CpuBackend:
     """Float32 arithmetic. Weights stay in the checkpoint's type and are widened in registers."""
 
-    name = "cpu"
+    name, dtype = "cpu", torch.float32
     layouts: tuple[str, ...] = ("simd",)
 
     def __init__(self, threads: int) -> None:
