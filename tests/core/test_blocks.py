@@ -1,10 +1,13 @@
 """The block manager, mostly through scenarios."""
 
+from itertools import product
+
 import pytest
 
 from kvlab import BlockManager, KvlabError
-from kvlab.blocks import InvariantError, Sequence, check_invariants
+from kvlab.blocks import Chunk, InvariantError, Sequence, check_invariants
 from kvlab.blocks.eviction import LeastRecentlyUsed
+from kvlab.blocks.groups import LayerGroups
 from kvlab.events import Admitted, BlockCached, BlockEvicted
 from kvlab.scenario import Player, play
 from kvlab.scenario_parser import parse
@@ -279,3 +282,11 @@ def test_a_pool_that_makes_no_sense_is_named(line):
 def test_a_scenario_as_people_type_it_reads_like_a_clean_one():
     typed = play("\ufeffPool  Blocks = 4\tblock_size=2 dedup=False\r\nADD A 1 .. 3 # why\r\n")
     assert typed == play("pool blocks=4 block_size=2 dedup=false\nadd A 1..3")
+
+
+@pytest.mark.parametrize("window", [None, 2, 5])
+def test_attention_work_equals_counting_every_pair(window):
+    for start, count in product(range(9), range(1, 9)):
+        pairs = [(q, k) for q in range(start, start + count) for k in range(q + 1) if q - k < (window or 99)]
+        chunk = Chunk(Sequence("A", [], num_computed_tokens=start), count)
+        assert LayerGroups(4, (window,)).attention_work([chunk]) == (len({k for _, k in pairs}), len(pairs))

@@ -7,11 +7,12 @@ from dataclasses import replace
 import pytest
 import torch
 
-from kvlab import LLM, CacheEngine, Engine, KvlabError
+from kvlab import LLM, CacheEngine, Engine, KvlabError, SamplingParams
 from kvlab.blocks import Chunk, Sequence
 from kvlab.blocks.sequence import BlockTable
 from kvlab.devices import CpuDevice
 from kvlab.runner.buffers import InputBuffers
+from kvlab_kernels.cpu import onednn
 from support import greedy, on_backend, outputs, random_tokens
 
 PROMPTS = [random_tokens(length, length) for length in (3, 9, 14, 4, 21)]
@@ -174,3 +175,28 @@ def test_cuda_graphs_are_the_default_and_agree_with_eager_and_with_the_cpu():
             "off" if options else "cuda",
         )
         assert [got[0][0] for got in outputs(llm.generate(PROMPTS, FALLING))] == expected
+
+
+@pytest.mark.parametrize("supported", sorted({False, onednn.is_supported()}))
+def test_bfloat16_on_a_cpu_goes_through_onednn_or_says_why_not(supported, monkeypatch):
+    monkeypatch.setattr(onednn, "is_supported", lambda: supported)
+    monkeypatch.setattr(onednn, "has_units", lambda: False)
+    with pytest.warns(UserWarning, match="float32 is (far )?faster"):
+        llm = LLM("tiny", device="cpu", dtype="bfloat16")
+    assert isinstance(llm.engine.runner.stages[0].decoder.ops, onednn.OneDnnBackend) == supported
+    prompts = [random_tokens(length, length) for length in (3, 20, 40)]
+    params = SamplingParams(temperature=0, max_tokens=1, logprobs=True)
+    rounded, exact = (own.generate(prompts, params) for own in (llm, LLM("tiny", device="cpu")))
+    errors = [
+        abs(a.outputs[0].logprobs[0] - b.outputs[0].logprobs[0]) for a, b in zip(rounded, exact, strict=True)
+    ]
+    assert 1e-5 < max(errors) < 0.2
+
+
+def test_compiling_counts_the_kernels_and_a_slow_start_is_not_silent(monkeypatch, capsys):
+    seen = []
+    LLM("tiny", device="cpu", num_threads=2, on_progress=seen.append)
+    assert [p.count for p in seen if p.stage.startswith("Compiling")][1:] == [f"{i} of 7" for i in range(7)]
+    monkeypatch.setattr("kvlab.progress.PATIENCE_S", -1)
+    LLM("tiny", device="cpu")
+    assert capsys.readouterr().err.count("Compiling kernels") == 1

@@ -10,6 +10,7 @@ from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWa
 from kvlab import KvlabError, SamplingParams
 from kvlab.models.chat_template import ChatTemplate, load_template
 from kvlab.models.tokenizer import byte_tokenizer, load_tokenizer
+from kvlab.runner import choices
 from kvlab.runner.sampler import Sampler
 from kvlab.scheduling.plan import Draw
 from kvlab.scheduling.request import Request
@@ -60,6 +61,17 @@ def test_samples_follow_the_filtered_distribution(temperature, top_k, top_p):
     torch.testing.assert_close(shares, expected, atol=0.012, rtol=0)
     assert not shares[expected == 0].any()
     assert tokens[0].logprob == logits.log_softmax(1)[0, tokens[0].id]
+
+
+@pytest.mark.parametrize("spread", [0.0, 0.5, 8.0])
+def test_drawing_from_the_contenders_equals_sorting_the_vocabulary_even_among_ties(spread):
+    random = torch.Generator().manual_seed(0)
+    probs = (spread * torch.randn(300, 1000, generator=random)).round().softmax(1)
+    top_k = torch.tensor([1, 7, 1000, 1000, 1000]).repeat(60)[:, None]
+    top_p = torch.tensor([1e-9, 0.3137, 0.9013, 0.9991]).repeat(75)[:, None]
+    numbers = top_k, top_p, torch.rand(300, 1, generator=random)
+    exact = choices.draw_by_sorting(probs.double(), top_k, top_p.double(), numbers[2].double())
+    assert torch.equal(choices.draw_truncated(probs, *numbers), exact)
 
 
 def test_a_row_of_a_large_vocabulary_gives_the_same_bits_in_any_batch_and_on_any_threads():

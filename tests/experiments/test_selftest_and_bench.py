@@ -4,15 +4,18 @@ import os
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+from transformers import AutoConfig, AutoModelForCausalLM
 from typer.testing import CliRunner
 
 from kvlab import CacheEngine, Engine, EngineConfig
+from kvlab.blocks.invariants import check_invariants
 from kvlab.models.builtin import TINY_MODELS
 from kvlab.runner.buffers import InputBuffers
-from kvlab_experiments.bench import kernels, throughput
+from kvlab_experiments.bench import bookkeeping, kernels, paging, start, steps, throughput
 from kvlab_experiments.cli import app
 from kvlab_experiments.subject import Subject
 from kvlab_kernels.cpu import CpuBackend
@@ -91,6 +94,46 @@ def test_rates_follow_from_the_bytes_and_the_arithmetic(monkeypatch):
         [cache, cache / 4, cache / 4, scores * 128 * 2 * 2, cache / 2]
     )
     assert figures[1].value == pytest.approx(cache / 2048)
+
+
+def test_steps_are_credited_with_the_models_own_bytes_and_arithmetic(monkeypatch):
+    engine = Engine("tiny", device="cpu", max_num_batched_tokens=40)
+    stats = engine._step_stats
+    monkeypatch.setattr(engine, "_step_stats", lambda *args: stats(*args)._replace(duration_ms=1e-6))
+    ceilings = SimpleNamespace(measure_read=lambda: 2e9, measure_matmul=lambda: 4e9)
+    read, of_read, flops, of_matmul = (figure.value for figure in steps.steps(engine, ceilings))
+    model = AutoModelForCausalLM.from_config(config := AutoConfig.for_model(**TINY_MODELS["tiny"]))
+    inner = sum(weight.numel() for weight in model.model.layers.parameters() if weight.ndim == 2)
+    head, layers = model.lm_head.weight.numel(), config.num_hidden_layers
+    scores = layers * config.num_attention_heads * sum(range(41))
+    assert flops == pytest.approx(2 * (40 * inner + head) + 4 * config.head_dim * scores)
+    cache = 40 * layers * 2 * config.num_key_value_heads * config.head_dim * 4
+    assert read == pytest.approx(2 * (inner + head) + cache, rel=0.1)  # packing adds a little
+    assert (of_read, of_matmul) == pytest.approx((read / 2, flops / 4))
+
+
+def test_the_churn_hits_and_evicts_and_keeps_the_invariants():
+    churn = bookkeeping.Churn(1000)
+    churn.seconds_a_block()
+    pool = churn.manager.pool
+    assert pool.num_cached == 1000 and pool.num_evictions > 1000 and any(block.hits for block in pool.blocks)
+    check_invariants(churn.manager)
+
+
+def test_the_other_benchmarks_run_at_a_small_size(monkeypatch):
+    for module, sizes in {
+        paging: {"CACHE_BYTES": 1, "BATCH": 2},
+        bookkeeping: {"BATCH": 8, "STEPS": 3},
+    }.items():
+        for name, size in sizes.items():
+            monkeypatch.setattr(module, name, size)
+    where = Subject("tiny", EngineConfig(device="cpu")).place(kernels.LAYER)
+    theirs, ours, ratio = (figure.value for figure in list(paging.paging(where, kernels.LAYER, 32))[3:])
+    assert ratio == pytest.approx(theirs / ours)
+    assert [figure.case for figure in bookkeeping.large_batch()] == ["schedule and update, 8 decoding"]
+    config = EngineConfig(device="cpu", backend="reference", enable_prefix_caching=False)
+    compiling, first_token, memory = start.start("tiny", config)
+    assert (compiling.unit, first_token.unit) == ("s", "s") and 0.05 < memory.value < 5  # torch is in it
 
 
 def test_transformers_serves_the_same_requests():

@@ -1,6 +1,7 @@
 """Each back end against torch's dense operations."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from kvlab import CacheEngine
 from kvlab.cache import CacheSpec, LayerSpec
 from kvlab.devices import TORCH_DTYPES
 from kvlab_kernels import Batch, LayerCache, Norm
-from kvlab_kernels.cpu import CpuBackend
+from kvlab_kernels.cpu import CpuBackend, onednn
 from kvlab_kernels.layouts import view_keys, view_values
 from kvlab_kernels.reference import ReferenceBackend
 from support import on_backend
@@ -46,6 +47,7 @@ def test_linear_with_rows_and_columns_that_fill_no_tile(ops, dtype):
         (4, 50, 41),
         (11, 300, 515),
         (230, 300, 70),
+        *((rows, 19, 35) for rows in range(5, 14) if ops.name == "cpu"),  # each height of a tile
     ]:
         x, weight, bias = torch.randn(rows, depth), torch.randn(width, depth).to(dtype), torch.randn(width)
         for own_bias in (bias, None):
@@ -193,6 +195,54 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_paged_attention_through_scrambled_blocks_equals_dense_attention(ops, name):
     check_attention(ops, CASES[name])
+
+
+LONG = {
+    "few, so threads share segments": Case(
+        LayerSpec(1, 20, 20), 2, 16, steps=((255, 511), (256, 512), (257, 513))
+    ),
+    "a window across segments": Case(LayerSpec(1, 8, 8, window=270), 9, 512, steps=((600,), (601,))),
+    "a window within one": Case(
+        LayerSpec(1, 12, 8, window=3, values_in_keys=True), 1, 2, steps=((515,), (516,))
+    ),
+}
+
+
+@pytest.mark.parametrize("ops", ["cpu"], indirect=True)
+@pytest.mark.parametrize("name", LONG)
+def test_attention_over_several_segments(ops, name):
+    check_attention(ops, LONG[name])
+
+
+@pytest.mark.parametrize("window", [None, 300])
+def test_a_long_context_gives_the_same_bits_on_any_cpu_threads_and_in_any_chunk(window):
+    torch.manual_seed(0)
+    q, k, v, results = torch.randn(800, 3, 24), *torch.randn(2, 800, 1, 24), []
+    for threads, size, chunk in (1, 16, 800), (1, 4, 1), (2, 16, 1), (7, 512, 1), (5, 1, 33):
+        ops, table = CpuBackend(threads), [torch.randperm(-(-800 // size)).tolist()]
+        cache = make_cache(ops, LayerSpec(1, 24, 24, window=window), size, num_blocks=len(table[0])).layers[0]
+        ops.rotate_and_cache(q, k, v, None, cache, make_batch(table, [0], [800], size))
+        out, batch = torch.empty(chunk, 3, 24), make_batch(table, [800 - chunk], [800], size)
+        ops.attention(out, q[-chunk:], cache, batch, 0.3)
+        results.append(out[-1])
+    assert all(torch.equal(result, results[0]) for result in results)
+
+
+def test_onednn_multiplies_only_the_rows_in_use():
+    """In bfloat16 where oneDNN has it for this processor, and always in float32."""
+    x, weight, bias = (
+        t.bfloat16().float() for t in (torch.randn(5, 37), torch.randn(70, 37), torch.randn(70))
+    )
+    for arithmetic in [torch.float32] + [torch.bfloat16] * onednn.is_supported():
+        ops, out, rows = onednn.OneDnnBackend(2, arithmetic), torch.full((5, 70), 7.0), ints([0])
+        replay = ops.launcher.record(partial(ops.linear, out, x, ops.pack_linear(weight, bias), rows))
+        for count in 0, 1, 4:
+            rows.fill_(count)
+            replay()
+            close(
+                out[:count], F.linear(x, weight, bias)[:count], 1e-4 if arithmetic == torch.float32 else 1e-2
+            )
+            assert (out[count:] == 7).all()
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
+import numpy as np
 import psutil
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from kvlab.devices.streams import Action, CopyStream, InlineStream, ThreadStream
 from kvlab_kernels.launcher import Launcher
 
 POOL_SHARE, POOL_LIMIT = 0.15, 4 * 2**30  # of the free memory, and in bytes
+PAGE = 4096
 
 
 class CpuDevice:
@@ -38,7 +40,9 @@ class CpuDevice:
         return min(int(self.free_memory() * POOL_SHARE), POOL_LIMIT)
 
     def allocate(self, num_bytes: int) -> Tensor:
-        return torch.empty(num_bytes, dtype=torch.uint8, device=self.torch_device)
+        """From NumPy, which asks Linux for huge pages, so that a block's first write is seldom a fault."""
+        memory = torch.from_numpy(np.empty(num_bytes + PAGE, np.uint8))
+        return memory[-memory.data_ptr() % PAGE :][:num_bytes]
 
     def allocate_host(self, num_bytes: int) -> Tensor:
         return torch.empty(num_bytes, dtype=torch.uint8)
@@ -69,6 +73,9 @@ class MpsDevice(CpuDevice):
 
     torch_device = torch.device("mps")
     tuned_backend, name = "reference", "Apple GPU"
+
+    def allocate(self, num_bytes: int) -> Tensor:
+        return torch.empty(num_bytes, dtype=torch.uint8, device=self.torch_device)
 
     def copy_stream(self) -> CopyStream:
         return InlineStream()

@@ -1,4 +1,4 @@
-"""Choosing a token from each row of logits. The forms for a GPU never wait for it, and so have fixed shapes."""
+"""Choosing a token from each row of logits. On a GPU every shape is fixed, so that nothing waits for it."""
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ def draw(probs: Tensor, uniforms: Tensor) -> Tensor:
 
 
 def draw_truncated(probs: Tensor, top_k: Tensor, top_p: Tensor, uniforms: Tensor) -> Tensor:
-    """The same among the likeliest tokens, in order. top_k comes first; top_p is a share of what that kept."""
+    """The same among the likeliest tokens, in order. top_k comes first, and top_p is a share of that."""
     if not probs.is_cpu:
         return draw_by_sorting(probs, top_k, top_p, uniforms)
     numbers = (column.flatten().tolist() for column in (top_k.long(), top_p, uniforms))

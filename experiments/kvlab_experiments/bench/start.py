@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,14 @@ from kvlab import EngineConfig, KvlabError
 from kvlab_experiments.bench.timing import Figure
 from kvlab_experiments.results.folder import RunFolder
 
-SAMPLE_EVERY_S = 0.01
+SAMPLE_EVERY_S, POOL_TOKENS = 0.01, 2048
 ONE_TOKEN = "--workload synthetic --limit 1 --input-tokens 64 --output-tokens 1"
 FULL_BATCHES = "--workload synthetic --limit 64 --input-tokens 16..48 --output-tokens 8 --temperature 1"
 
 
 def start(model: str, config: EngineConfig) -> Iterator[Figure]:
+    # A pool takes memory only once it is written to, so this one is small enough to be filled.
+    config = replace(config, num_blocks=POOL_TOKENS // config.block_size, kv_cache_memory_bytes=None)
     defaults = asdict(EngineConfig())
     flags = [
         "--model",
@@ -41,8 +43,7 @@ def start(model: str, config: EngineConfig) -> Iterator[Figure]:
         yield Figure("launch to the first token, once compiled", run("second", ONE_TOKEN)["seconds"], "s")
         row = run("third", FULL_BATCHES)
         pool = row["kv_cache_memory_bytes"] if row["device"] == "cpu" else 0
-        yield Figure("peak host memory", row["peak_bytes"] / 1e9, "GB")
-        yield Figure("the pool's part of that, at most", pool / 1e9, "GB")
+        yield Figure("peak host memory, beyond the pool", (row["peak_bytes"] - pool) / 1e9, "GB")
 
 
 def _flag(name: str, value: object) -> str:

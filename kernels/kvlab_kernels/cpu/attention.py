@@ -15,6 +15,7 @@ from kvlab_kernels.cpu.simd import LANES, fma, lane, load, splat, store
 from kvlab_kernels.cpu.tiles import HEIGHT, WIDTH, zeros
 
 SHORT = 4  # a tile for decoding. A lower one is no faster: it would wait for its own sums.
+TALL = min(HEIGHT, 8)  # for prefill, and for decoding with more query heads than that to a KV head
 LARGEST, TOTAL, PART_EXTRA = -2, -1, 2  # a part's last two numbers
 
 
@@ -34,14 +35,14 @@ def attend(
     if len(ends) <= SHORT:
         score(zeros(SHORT), scores, queries, context, span, cold)
     else:
-        score(zeros(HEIGHT), scores, queries, context, span, cold)
+        score(zeros(TALL), scores, queries, context, span, cold)
     for r, end in enumerate(ends):
         found = exponentiate(scores[r], span, range(end - window, end))
         parts[r, segment, LARGEST], parts[r, segment, TOTAL] = found
     if len(ends) <= SHORT:
         weigh(zeros(SHORT), sums, scores, turned, context, span)
     else:
-        weigh(zeros(HEIGHT), sums, scores, turned, context, span)
+        weigh(zeros(TALL), sums, scores, turned, context, span)
     for r in range(len(ends)):
         for d in range(0, dim, LANES):
             store(parts[r, segment], d, load(sums[r], d, LANES), dim - d)
@@ -86,12 +87,12 @@ def attention(
     group, key_dim, value_dim = shape.group, shape.key_dim, shape.value_dim
     for seq_len in seq_lens:
         longest = max(longest, seq_len)
-    own_parts = np.empty((HEIGHT, longest // SEGMENT + 1, value_dim + PART_EXTRA), np.float32)
-    queries, ends = np.zeros((HEIGHT, key_dim), np.float32), np.empty(HEIGHT, np.int64)
+    own_parts = np.empty((TALL, longest // SEGMENT + 1, value_dim + PART_EXTRA), np.float32)
+    queries, ends = np.zeros((TALL, key_dim), np.float32), np.empty(TALL, np.int64)
     scratch = (
         queries,
-        np.zeros((HEIGHT, SCORES), np.float32),
-        np.empty((HEIGHT, -(-value_dim // WIDTH) * WIDTH), np.float32),
+        np.zeros((TALL, SCORES), np.float32),
+        np.empty((TALL, -(-value_dim // WIDTH) * WIDTH), np.float32),
         np.empty(shape.block_size * value_dim * shape.values_in_keys, np.float32),
     )
 
@@ -100,13 +101,13 @@ def attention(
         first_row, num_tokens = query_start[seq], query_start[seq + 1] - query_start[seq]
         first_position = seq_lens[seq] - num_tokens
         for head in range(shape.kv_heads):
-            context = Context(keys, values, tables[seq * table_stride :], head, shape)
+            context = Context(keys, values, tables[seq * table_stride :], seq_lens[seq], head, shape)
             # Query i is head i % group of token i // group.
-            for first in range(0, num_tokens * group, HEIGHT):
+            for first in range(0, num_tokens * group, TALL):
                 turn += 1
                 if not split and turn % threads != thread:
                     continue
-                count = min(HEIGHT, num_tokens * group - first)
+                count = min(TALL, num_tokens * group - first)
                 for r in range(count):
                     token, member = divmod(first + r, group)
                     ends[r] = first_position + token + 1
@@ -120,7 +121,7 @@ def attention(
                 parts = shared_parts[(seq * shape.kv_heads + head) * group + first :] if split else own_parts
                 for segment in segments:
                     if not split or (turn * len(segments) + segment) % threads == thread:
-                        attend(parts, segment, context, scratch, ends[:count], span, first < HEIGHT * threads)
+                        attend(parts, segment, context, scratch, ends[:count], span, first < TALL * threads)
                 for r in range(0 if split else count):
                     token, member = divmod(first + r, group)
                     at = (((first_row + token) * shape.kv_heads + head) * group + member) * value_dim

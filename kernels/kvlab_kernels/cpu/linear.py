@@ -19,7 +19,7 @@ from kvlab_kernels.cpu.tiles import HEIGHT, WIDTH, Tile, load_tile, multiply_add
 STREAMS = 8
 STAGGER = 3  # spare rows after a stripe, so that the streams do not compete for one set of the cache
 AHEAD = 256  # elements between a load and its stream's prefetch
-ROW_BLOCK_BYTES = 256 * 1024  # rows that stay in the L2 cache while the panels stream past
+ROW_BLOCK_BYTES = 128 * 1024  # rows that stay in the L2 cache while the panels stream past
 
 
 def pack(weight: Tensor) -> Tensor:
@@ -55,6 +55,9 @@ def multiply(
     """One tile of the output, from `row` and `column` on. It prefetches from `ahead` on, `pace` a round."""
     depth, width, row, column, ahead, pace = place
     stripe, start = len(weights) // STREAMS, column * -(-depth // STREAMS)
+    for r in range(row, row + len(tile)):  # so that the stores at the end need not wait
+        prefetch(out, r * width + column)
+        prefetch(out, r * width + column + LANES)
     tile = load_tile(tile, bias, column, 0)
     for first in range(0, depth, STREAMS):
         at, lead = start, ahead - start

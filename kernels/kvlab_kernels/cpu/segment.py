@@ -41,6 +41,7 @@ class Context(NamedTuple):
     keys: Array
     values: Array
     table: Array
+    length: int
     head: int
     shape: Shape
 
@@ -63,7 +64,7 @@ def score(zero: Tile, scores: Array, queries: Array, context: Context, span: ran
     """
     keys, values, size, dim = context.keys, context.values, context.shape.block_size, context.shape.key_dim
     lanes = min(LANES, size)  # a vector never crosses from one block to the next
-    last = (span.stop - 1) & -lanes
+    last = (context.length - 1) & -lanes
     for t in range(span.start & -lanes, span.stop, 2 * lanes):
         left, left_values = locate(context, t)
         right, right_values = locate(context, min(t + lanes, last))

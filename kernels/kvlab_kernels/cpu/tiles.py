@@ -14,7 +14,8 @@ from kvlab_kernels.cpu.simd import FLOATS, I64, LANES, emit_address, emit_fma, e
 Tile = Any
 
 WIDTH = 2 * LANES
-HEIGHT = 8 if LANES == 16 else 6  # 12 sums, 2 operands and 1 broadcast fill the 16 registers of AVX2
+# Two sums a row, two operands and a broadcast fit the 32 registers of AVX-512, or the 16 of AVX2.
+HEIGHT = 12 if LANES == 16 else 6
 
 _PAIR = types.UniTuple(vector, 2)
 
