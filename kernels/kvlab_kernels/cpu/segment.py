@@ -60,7 +60,8 @@ def locate(context: Context, position: int) -> tuple[int, int]:
 def score(zero: Tile, scores: Array, queries: Array, context: Context, span: range, cold: bool) -> None:
     """scores[r, t] = queries[r] . key[t] for the positions of `span`, and garbage around them.
 
-    If the blocks are `cold`, it also fetches the next keys and these tokens' values.
+    If the blocks are `cold`, it also fetches the next keys, and three quarters of these tokens' values.
+    `weigh` fetches the rest, so that memory is never idle.
     """
     keys, values, size, dim = context.keys, context.values, context.shape.block_size, context.shape.key_dim
     lanes = min(LANES, size)  # a vector never crosses from one block to the next
@@ -77,8 +78,8 @@ def score(zero: Tile, scores: Array, queries: Array, context: Context, span: ran
             if cold:
                 prefetch(keys, next_left + d * size)
                 prefetch(keys, next_right + d * size)
-                prefetch(values, left_values + d * size)
-                prefetch(values, right_values + d * size)
+                prefetch(values, left_values + d * size * 3 // 4)
+                prefetch(values, right_values + d * size * 3 // 4)
             pair = load(keys, left + d * size, lanes), load(keys, right + d * size, lanes)
             tile = multiply_add(tile, queries, d, dim, pair)
         store_half(tile, 0, scores, t % SEGMENT, SCORES, LANES)
@@ -107,15 +108,28 @@ def exponentiate(scores: Array, span: range, visible: range) -> tuple[np.float32
 
 @inlined
 def accumulate(
-    zero: Tile, sums: Array, stride: int, weights: Array, values: Array, at: int, dim: int, tokens: range
+    zero: Tile,
+    sums: Array,
+    stride: int,
+    weights: Array,
+    values: Array,
+    at: int,
+    dim: int,
+    tokens: range,
+    ahead: int,
 ) -> None:
-    """Add weights[r, t] * value[t] to sums[r] for adjacent tokens. The first one's value starts at `at`."""
+    """Add weights[r, t] * value[t] to sums[r] for adjacent tokens. The first one's value starts at `at`.
+
+    Meanwhile it prefetches a quarter as much, from `ahead` on.
+    """
     for d in range(0, dim, WIDTH):
         tile, value = load_tile(zero, sums, d, stride), at + d
         for t in range(tokens.start % SEGMENT, (tokens.stop - 1) % SEGMENT + 1):
             pair = load(values, value, dim - d), load(values, value + LANES, dim - d - LANES)
             tile = multiply_add(tile, weights, t, SCORES, pair)
             value += dim
+            prefetch(values, ahead)
+            ahead += WIDTH // 4
         store_half(tile, 0, sums, d, stride, LANES)
         store_half(tile, 1, sums, d + LANES, stride, LANES)
 
@@ -139,8 +153,9 @@ def weigh(zero: Tile, sums: Array, weights: Array, turned: Array, context: Conte
         tokens = range(max(first, span.start), min(first + size, span.stop))
         key, value = locate(context, first)
         skipped = (tokens.start - first) * dim
+        ahead = locate(context, min(first + 3 * size, span.stop - 1))[1] + size * dim * 3 // 4
         if context.shape.values_in_keys:  # they lie as keys do, so each block is turned round first
             transpose(turned, context.values, key, size, dim)
-            accumulate(zero, sums, stride, weights, turned, skipped, dim, tokens)
+            accumulate(zero, sums, stride, weights, turned, skipped, dim, tokens, 0)
         else:
-            accumulate(zero, sums, stride, weights, context.values, value + skipped, dim, tokens)
+            accumulate(zero, sums, stride, weights, context.values, value + skipped, dim, tokens, ahead)
