@@ -85,6 +85,11 @@ def test_a_planted_mistake_is_caught_with_a_short_scenario(tmp_path, name):
     assert 1 < len(play("\n".join(failure["lines"]))) <= 1 + most_moves, failure
 
 
+def test_a_copy_to_block_2_point_0_does_not_crash_the_checker(tmp_path):
+    text = SOLUTION.replace("return copies", "return [(a, float(b)) for a, b in copies]")
+    assert check_file(saved(tmp_path, text), 2, 300) == [{}, {}]
+
+
 def test_the_starter_is_not_written_yet_and_is_never_overwritten(tmp_path):
     assert [run_kvlab("lab", cwd=tmp_path).returncode for _ in range(2)] == [0, 2]
     done = run_kvlab("check", "my_manager.py", cwd=tmp_path)

@@ -22,7 +22,8 @@ def check_file(file: Path, last_stage: int, limit_s: float) -> list[Json]:
     """An outcome for each stage, up to the first that fails. That of one that passes is empty."""
     read_text(file)  # for its message, if there is no such file
     with tempfile.TemporaryDirectory() as scratch:
-        (report := Path(scratch, "report")).touch()
+        report = Path(scratch, "report")
+        report.touch()
         module = "kvlab_experiments.teaching.lab.search"
         command = [sys.executable, "-P", "-m", module, str(file.resolve()), str(report), str(last_stage)]
         quiet: Any = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
@@ -32,7 +33,9 @@ def check_file(file: Path, last_stage: int, limit_s: float) -> list[Json]:
         except subprocess.TimeoutExpired:
             ending = f"Time-out: there was no result in {limit_s:g} seconds. Is there an endless loop?"
         outcomes = [json.loads(line) for line in report.read_text("utf-8").splitlines()]
-    return outcomes if any(outcomes) or len(outcomes) == last_stage else [*outcomes, {"rule": ending}]
+    if not any(outcomes) and len(outcomes) < last_stage:
+        outcomes.append({"rule": ending})
+    return outcomes
 
 
 def write_starter(path: Path) -> None:
@@ -64,10 +67,7 @@ def replay_page(failure: Json, title: str) -> Page:
 def _changes(
     tokens: Json, tables: Json, now_tokens: Json, now_tables: Json, block_size: int
 ) -> list[ev.Event]:
-    old, new = (
-        {(name, i, block) for name in own for i, block in enumerate(own[name])}
-        for own in (tables, now_tables)
-    )
+    old, new = _entries(tables), _entries(now_tables)
     events: list[ev.Event] = [
         ev.BlockReleased(name, 0, i, block, "free") for name, i, block in sorted(old - new)
     ]
@@ -81,3 +81,7 @@ def _changes(
     for name, own in now_tokens.items():  # a table that is too short has no slots for the rest
         events.append(ev.Computed(name, 0, min(len(own), len(now_tables[name]) * block_size)))
     return events
+
+
+def _entries(tables: Json) -> set[tuple[str, int, int]]:
+    return {(name, index, block) for name, table in tables.items() for index, block in enumerate(table)}
