@@ -62,9 +62,9 @@ def test_problems_are_chosen_by_lesson(tmp_path):
 @pytest.mark.parametrize("kind", problem_kinds(), ids=lambda kind: kind["title"])
 def test_every_draw_has_room_and_an_answer(kind):
     problems = [draw(kind, 1, 0, student) for student in range(60)]
-    assert not any("No room" in part[3] for own in problems for part in own.parts)
-    assert all(re.fullmatch(r"[0-9.]+|\[[0-9, ]*\]", part[2]) for own in problems for part in own.parts)
-    assert len({own.parts[0][2] for own in problems}) > 2
+    assert not any("No room" in part.working for own in problems for part in own.parts)
+    assert all(re.fullmatch(r"[0-9.]+|\[[0-9, ]*\]", part.key) for own in problems for part in own.parts)
+    assert len({own.parts[0].key for own in problems}) > 2
 
 
 def test_two_kinds_of_key_agree_with_working_by_hand():
@@ -73,10 +73,10 @@ def test_two_kinds_of_key_agree_with_working_by_hand():
         size, n, same = map(
             int, re.search(r"size=(\d+)\nadd A 1..(\d+)\nadd B 1..(\d+)", own.scenario).groups()
         )
-        assert [int(part[2]) for part in own.parts] == [same // size * size, (n - 1) // size * size]
+        assert [int(part.key) for part in own.parts] == [same // size * size, (n - 1) // size * size]
         own = draw(problem_kinds(["5"])[0], 1, 0, student)
         budget, running, prompt = map(int, re.findall(r"\d+", own.text))
-        assert [int(part[2]) for part in own.parts] == [budget - running, -(-prompt // (budget - running))]
+        assert [int(part.key) for part in own.parts] == [budget - running, -(-prompt // (budget - running))]
 
 
 @pytest.mark.parametrize(
@@ -141,3 +141,14 @@ def test_files_as_students_hand_them_in(homework, tmp_path):
     assert "'=Zoë" in run_kvlab("grade", tmp_path, "--keys", homework / "keys", encoding="utf-8").stdout
     with pytest.raises(KvlabError, match="filled-in keys"):
         list(grade(tmp_path, homework / "answers"))
+
+
+def test_a_damaged_word_file_costs_only_its_own_marks(homework, tmp_path):
+    shutil.copy(homework / "keys" / "student-002.txt", tmp_path)
+    damaged = tmp_path / "student-001.docx"
+    with zipfile.ZipFile(damaged, "w", zipfile.ZIP_DEFLATED) as word:
+        word.writestr("word/document.xml", "<w:p>1a: 12</w:p>")
+    head, name, rest = damaged.read_bytes().partition(b"word/document.xml")
+    damaged.write_bytes(head + name + b"\xff" + rest[1:])  # no compressed stream starts so
+    first, second, *_ = grade(tmp_path, homework)
+    assert (first["score"], second["score"]) == (0, 22) and "cannot be read" in first["note"]

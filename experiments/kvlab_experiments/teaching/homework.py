@@ -1,7 +1,7 @@
 """Seeded problem sheets, blank answer files, and keys. problems.toml has the problems."""
 
 import random
-from collections.abc import Iterator
+import re
 from html import escape
 from pathlib import Path
 from string import ascii_lowercase
@@ -24,11 +24,18 @@ section { break-inside: avoid; } h2 { font-size: 12pt; margin-bottom: 0; } li { 
 pre { border-left: 2px solid #999; padding-left: 1em; }"""
 
 
+class Part(NamedTuple):
+    label: str  # such as 3b
+    question: str
+    key: str
+    working: str
+
+
 class Problem(NamedTuple):
     title: str
     text: str
     scenario: str
-    parts: list[tuple[str, str, str, str]]  # a label such as 3b, the question, the key and the working
+    parts: list[Part]
 
 
 def problem_kinds(lessons: list[str] | None = None) -> list[dict[str, Any]]:
@@ -44,7 +51,7 @@ def draw(kind: dict[str, Any], number: int, seed: int, student: int) -> Problem:
     with mistakes_in(kind["title"]):
         scenario = scope.set_up(kind)
         parts = [
-            (
+            Part(
                 f"{number}{letter}",
                 scope.text(part["question"]),
                 as_key(scope.value(part["answer"])),
@@ -59,18 +66,17 @@ def write_homework(out: Path, seed: int, students: int, lessons: list[str] | Non
     """It writes nothing if a file is there already and differs, as a student's answers would."""
     kinds, files = problem_kinds(lessons), {}
     for student in range(1, students + 1):
-        name, problems = (
-            f"student-{student:03}",
-            [draw(kind, n, seed, student) for n, kind in enumerate(kinds, 1)],
-        )
+        name = f"student-{student:03}"
+        problems = [draw(kind, number, seed, student) for number, kind in enumerate(kinds, 1)]
         files[out / "sheets" / f"{name}.html"] = _sheet(name, problems).encode()
-        for folder in "answers", "keys":
-            files[out / folder / f"{name}.txt"] = "\n".join(_form(name, problems, folder == "keys")).encode()
+        files[out / "answers" / f"{name}.txt"] = _form(name, problems, filled=False).encode()
+        files[out / "keys" / f"{name}.txt"] = _form(name, problems, filled=True).encode()
     try:
-        if clash := next(
-            (path for path, own in files.items() if path.exists() and path.read_bytes() != own), None
-        ):
-            raise KvlabError(f"{clash} is there already, with other content. Name another folder with --out.")
+        for path, content in files.items():
+            if path.exists() and path.read_bytes() != content:
+                raise KvlabError(
+                    f"{path} is there already, with other content. Name another folder with --out."
+                )
         for path, content in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
@@ -79,28 +85,32 @@ def write_homework(out: Path, seed: int, students: int, lessons: list[str] | Non
 
 
 def _sheet(name: str, problems: list[Problem]) -> str:
-    def prose(text: str) -> str:
-        return "".join(
-            f"<code>{part}</code>" if i % 2 else part for i, part in enumerate(escape(text).split("`"))
-        )
-
-    sections = (
-        f"<section><h2>{number}. {escape(own.title)}</h2><p>{prose(own.text)}</p>"
-        + (f"<pre>{escape(own.scenario)}</pre>" if own.scenario else "")
-        + f'<ol type="a">{"".join(f"<li>{prose(part[1])}</li>" for part in own.parts)}</ol></section>\n'
-        for number, own in enumerate(problems, 1)
-    )
+    sections = "".join(_section(number, problem) for number, problem in enumerate(problems, 1))
     return (
         f'<!doctype html>\n<meta charset="utf-8"><title>{name}</title><style>{_STYLE}</style>\n'
         f"<h1>Paged attention: {name}</h1>\n<p>Write your answers in {name}.txt. "
-        f"{prose(RULES)}</p>\n{''.join(sections)}"
+        f"{_prose(RULES)}</p>\n{sections}"
     )
 
 
-def _form(name: str, problems: list[Problem], filled: bool) -> Iterator[str]:
-    yield f"# kvlab homework, format {FORMAT_VERSION}. Answer after each colon, and keep the sheet line."
-    yield from (f"sheet: {name}", "name: ", "")
+def _section(number: int, problem: Problem) -> str:
+    scenario = f"<pre>{escape(problem.scenario)}</pre>" if problem.scenario else ""
+    questions = "".join(f"<li>{_prose(part.question)}</li>" for part in problem.parts)
+    return (
+        f"<section><h2>{number}. {escape(problem.title)}</h2><p>{_prose(problem.text)}</p>"
+        f'{scenario}<ol type="a">{questions}</ol></section>\n'
+    )
+
+
+def _prose(text: str) -> str:
+    return re.sub("`([^`]*)`", r"<code>\1</code>", escape(text))
+
+
+def _form(name: str, problems: list[Problem], filled: bool) -> str:
+    about = f"# kvlab homework, format {FORMAT_VERSION}. Answer after each colon, and keep the sheet line."
+    lines = [about, f"sheet: {name}", "name: ", ""]
     for problem in problems:
         for label, question, key, working in problem.parts:
-            yield f"# {question}"
-            yield from (f"{label}: {key}", f"# Working: {working}", "") if filled else (f"{label}: ", "")
+            answer = [f"{label}: {key}", f"# Working: {working}"] if filled else [f"{label}: "]
+            lines += [f"# {question}", *answer, ""]
+    return "\n".join(lines)
