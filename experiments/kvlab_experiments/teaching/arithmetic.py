@@ -20,22 +20,21 @@ def walk(
     for index, block in enumerate(table):
         own = slice(index * block_size, (index + 1) * block_size)
         scores = [query * key for key in keys[own]]
-        shrink, largest = math.exp(largest - max(largest, *scores)), max(largest, *scores)
+        new_largest = max(largest, *scores)
+        shrink = math.exp(largest - new_largest)  # of all that was summed under the old maximum
+        largest = new_largest
         weights = [math.exp(score - largest) for score in scores]
         total = total * shrink + sum(weights)
         weighted = weighted * shrink + sum(w * value for w, value in zip(weights, values[own], strict=True))
-        running = {
-            "largest": largest,
-            "shrink": shrink if index else None,
-            "total": total,
-            "weighted": weighted,
-        }
         rows.append(
             {
                 "block": block,
                 "scores": scores,
                 "values": list(values[own]),
-                **running,
+                "largest": largest,
+                "shrink": shrink if index else None,
+                "total": total,
+                "weighted": weighted,
                 "output": weighted / total,
             }
         )

@@ -17,16 +17,9 @@ from kvlab_experiments.text_files import read_text
 
 FORMAT_VERSION = 1
 FUNCTIONS = (
-    *(
-        facts.model,
-        facts.in_bytes,
-        facts.blocks_for,
-        facts.hashes,
-        facts.bucket,
-        facts.preemption_ms,
-        facts.serve,
-    ),
-    *(arithmetic.dense, arithmetic.walk, arithmetic.kernel, arithmetic.replayed, play, len, min, max),
+    *(facts.model, facts.in_bytes, facts.blocks_for, facts.hashes, facts.bucket, facts.preemption_ms),
+    *(arithmetic.dense, arithmetic.walk, arithmetic.kernel, arithmetic.replayed),
+    *(facts.serve, play, len, min, max),
 )
 
 
@@ -76,7 +69,9 @@ class Scope:
     def value(self, expression: Any) -> Any:
         """Text is an expression, and anything else stands for itself."""
         result = _expression(expression)(**self.names) if isinstance(expression, str) else expression
-        return str(result) if isinstance(result, StrictUndefined) else result  # which raises
+        if isinstance(result, StrictUndefined):
+            str(result)  # raises, with the name that is not defined
+        return result
 
     def define(self, expressions: Mapping[str, Any]) -> None:
         for name, expression in expressions.items():

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from kvlab import RequestOutput, SamplingParams, Simulator
 from kvlab.blocks.eviction import POLICIES
@@ -36,18 +36,18 @@ def model(
     config = parse_config(PRESETS[name])
     spec, layer = CacheSpec(config.layers, block_size, dtype), config.layers[0]
     numbers = layer.key_elements + layer.value_elements
-    shape = {"name": name, "heads": config.num_heads, "kv_heads": layer.kv_heads, "head_dim": layer.key_dim}
-    shape |= {
+    memory = None if gib is None else int(gib * 2**30)
+    return {
+        "name": name,
+        "heads": config.num_heads,
+        "kv_heads": layer.kv_heads,
+        "head_dim": layer.key_dim,
         "numbers": numbers,
         "number_bytes": spec.bytes_per_token // numbers // len(config.layers),
         "window": layer.window,
+        **cache_size(config, spec, tokens, memory),
+        "weight_bytes": 2 * Work.of(config, spec).parameters,
     }
-    memory = None if gib is None else int(gib * 2**30)
-    return (
-        shape
-        | cache_size(config, spec, tokens, memory)
-        | {"weight_bytes": 2 * Work.of(config, spec).parameters}
-    )
 
 
 def in_bytes(count: float) -> str:
@@ -73,7 +73,8 @@ def bucket(batch: int) -> int:
 def preemption_ms(tokens: int) -> Json:
     """What the simulator charges to swap a sequence out and in, and to compute it again."""
     config = parse_config(PRESETS[MODEL])
-    cost = CostModel(Work.of(config, spec := CacheSpec(config.layers, dtype="float16")), HARDWARE[CARD])
+    spec = CacheSpec(config.layers, dtype="float16")
+    cost = CostModel(Work.of(config, spec), HARDWARE[CARD])
     idle, blocks = cost.step_ms(0, 0, 0, 0), spec.groups.blocks_for(tokens)
     pairs = tokens * (tokens + 1) // 2
     return {
@@ -114,6 +115,20 @@ class Served:
         }
 
 
+class _Request(NamedTuple):
+    name: str
+    prompt: list[int]
+    answer: list[int]
+    arrival: int  # the step before which it comes
+
+
+def _request(index: int, shared: int, prompt_length: int, answer_length: int, arrival: int = 0) -> _Request:
+    base = IDS_EACH * (index + 1)
+    tokens = [*range(1, shared + 1), *range(base + shared + 1, base + prompt_length + answer_length + 1)]
+    prompt, answer = tokens[:prompt_length], tokens[prompt_length:]
+    return _Request(chr(ord("A") + index), prompt, answer[:answer_length], arrival)
+
+
 def serve(
     requests: Sequence[Sequence[int]], label: str = "", shared: int = 0, graphs: bool = False, **options: Any
 ) -> Served:
@@ -122,20 +137,18 @@ def serve(
     Prompts have their first `shared` tokens in common.
     """
     check_names("eviction_policy", [options.get("eviction_policy", "lru")], POLICIES)  # and so never a file
-    names = [chr(ord("A") + i) for i in range(len(requests))]
-    tokens = {
-        name: [*range(1, shared + 1), *range(IDS_EACH * i + shared + 1, IDS_EACH * i + own[0] + own[1] + 1)]
-        for i, (name, own) in enumerate(zip(names, requests, strict=True), 1)
-    }
-    answers = {name: tokens[name][own[0] :] for name, own in zip(names, requests, strict=True)}
+    due = [_request(index, shared, *numbers) for index, numbers in enumerate(requests)]
+    due.sort(key=lambda request: request.arrival)
     events: list[Event] = []
+    answers = {request.name: request.answer for request in due}
     engine = Simulator(MODEL, CARD, answers=answers, events=events, **options)
-    log, steps, results = [events.copy()], dict[int, StepStats](), dict[str, RequestOutput]()
-    due = sorted(zip(names, requests, strict=True), key=lambda pair: sum(pair[1][2:]))
+    log = [events.copy()]
+    steps: dict[int, StepStats] = {}
+    results: dict[str, RequestOutput] = {}
     while due or engine.has_unfinished_requests():
-        while due and (sum(due[0][1][2:]) <= len(log) or not engine.has_unfinished_requests()):
-            name, (prompt, answer, *_) = due.pop(0)
-            engine.add_request(tokens[name][:prompt], SamplingParams(max_tokens=answer), request_id=name)
+        while due and (due[0].arrival <= len(log) or not engine.has_unfinished_requests()):
+            name, prompt, answer, _ = due.pop(0)
+            engine.add_request(prompt, SamplingParams(max_tokens=len(answer)), request_id=name)
         events.clear()
         output = engine.step()
         assert output.stats

@@ -11,6 +11,7 @@ from kvlab import KvlabError
 from kvlab.errors import check_names
 from kvlab.scenario_parser import parse, split_lines
 from kvlab_experiments.teaching.content import Scope, in_words, mistakes_in, read_content
+from kvlab_experiments.teaching.facts import Served
 from kvlab_experiments.teaching.marking import as_key
 from kvlab_experiments.text_files import read_text
 from kvlab_experiments.viewer.recording import Recording, of_scenario
@@ -49,14 +50,12 @@ class Slide:
 
 class Lesson:
     def __init__(self, path: Path) -> None:
-        self.path, self.name, content = path, path.stem, read_content(path)
+        self.path, self.name = path, path.stem
+        content = read_content(path)
         with mistakes_in(path.name):
             check_names("key", content, ["title", "let", "slides"])
-            self.title, self._let, self._slides = (
-                str(content["title"]),
-                content.get("let", {}),
-                content["slides"],
-            )
+            self.title = str(content["title"])
+            self._let, self._slides = content.get("let", {}), content["slides"]
             if not self._slides:
                 raise KvlabError("There is no slide.")
             for slide in self._slides:
@@ -76,23 +75,17 @@ class Lesson:
 
     def slide(self, index: int, values: dict[str, Any] | None = None, revealed: bool = False) -> Slide:
         """Until its question is answered, the picture ends at `at`, and nothing gives the answer away."""
-        part, scope = (
-            self._slides[index],
-            Scope(**{own.name: own.default for own in self.inputs(index)} | (values or {})),
-        )
+        part = self._slides[index]
+        defaults = {own.name: own.default for own in self.inputs(index)}
+        scope = Scope(**defaults | (values or {}))
+        hidden = "question" in part and not revealed
         with self._at(index):
             scope.define(self._let)
             if file := part.get("scenario_file"):
                 part = part | {"scenario": read_text(self.path.parent / file)}
-            scenario, hidden = scope.set_up(part), "question" in part and not revealed
+            scenario = scope.set_up(part)
             at, runs = scope.value(part.get("at")), scope.value(part.get("runs", []))
-            if scenario and hidden and at is not None:
-                scenario = "\n".join(split_lines(scenario)[: list(parse(scenario))[at].line])
-            pictures = (
-                [of_scenario(scenario)]
-                if scenario
-                else [run.recording(at if hidden else None) for run in runs]
-            )
+            pictures = _pictures(scenario, runs, last_step=at if hidden else None)
             last = max((picture.timeline.last_step for picture in pictures), default=0)
             step = scope.value(part.get("then")) if revealed and "question" in part else at
             rows = scope.value(part.get("table", []))
@@ -116,6 +109,15 @@ class Lesson:
         return mistakes_in(f"{self.path.name}, slide {index + 1}")
 
 
+def _pictures(scenario: str, runs: list[Served], last_step: int | None) -> list[Recording]:
+    if not scenario:
+        return [run.recording(last_step) for run in runs]
+    if last_step is not None:
+        last_line = list(parse(scenario))[last_step].line
+        scenario = "\n".join(split_lines(scenario)[:last_line])
+    return [of_scenario(scenario)]
+
+
 def source_of(name: str) -> tuple[str, str]:
     """`kvlab/blocks/pool.py:BlockPool.release`. The file is read, and not imported."""
     file, _, member = name.partition(":")
@@ -124,7 +126,8 @@ def source_of(name: str) -> tuple[str, str]:
     home = Path(str(getattr(find_spec(package), "origin", ""))).parent.resolve()
     if not (path := home.joinpath(*rest).resolve()).is_relative_to(home):
         raise KvlabError(f"{file} is not in kvlab.")
-    node: Any = ast.parse(text := path.read_text("utf-8"))
+    text = path.read_text("utf-8")
+    node: Any = ast.parse(text)
     for word in member.split("."):
         members = {getattr(child, "name", ""): child for child in node.body}
         check_names(f"name in {file}", [word], members)
