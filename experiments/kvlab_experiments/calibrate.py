@@ -27,6 +27,13 @@ class Fit(NamedTuple):
     median_error: float  # of a step's time, as a fraction
 
 
+class _Costs(NamedTuple):
+    knee: float  # the arithmetic that takes as long as reading the weights
+    ms_each: np.ndarray  # for each term of a step
+    loss: float
+    median_error: float
+
+
 def calibrate(folders: list[Path]) -> Fit:
     runs = [_measured(folder) for folder in folders]
     setup, config = runs[0].about["setup"], runs[0].about["setup"]["config"]
@@ -40,20 +47,16 @@ def calibrate(folders: list[Path]) -> Fit:
             f"A fit needs {MIN_STEPS} steps or more, of several sizes. The workload random has them."
         )
 
-    # The roofline's knee is the arithmetic that takes as long as reading the weights. Each one is tried.
-    knees = 2 * (work.layer_parameters + work.head_parameters) * 2 ** np.arange(0, 10, 0.5)
-    fits = [(*_fit(steps, knee), knee) for knee in knees]
-    _, (fixed, eager, sequence, per_flop, per_byte, per_swapped), errors, knee = min(
-        fits, key=lambda fit: fit[0]
-    )
+    parameters = work.layer_parameters + work.head_parameters
+    knees = 2 * parameters * 2 ** np.arange(0, 10, 0.5)  # the roofline is not linear in it, so each is tried
+    best = min((_fit(steps, knee) for knee in knees), key=lambda costs: costs.loss)
+    fixed, eager, sequence, per_flop, per_byte, per_swapped = best.ms_each
     weight_size = max(1.0, setup["weight_bytes"] / work.parameters)
     hardware = Hardware(
         name=setup["device_name"],
         source=f"a cost model fitted to {len(steps):,} measured steps",
         memory_bytes=setup["memory_bytes"],
-        weight_bytes_per_s=_rate(
-            knee * per_flop / (work.layer_parameters + work.head_parameters) / weight_size
-        ),
+        weight_bytes_per_s=_rate(best.knee * per_flop / parameters / weight_size),
         cache_bytes_per_s=_rate(per_byte),
         flops=_rate(per_flop),
         host_bytes_per_s=_rate(per_swapped) if steps.swapped.any() else ASSUMED_HOST_RATE,
@@ -65,11 +68,12 @@ def calibrate(folders: list[Path]) -> Fit:
         max_num_seqs=config["max_num_seqs"],
         max_num_batched_tokens=config["max_num_batched_tokens"],
     )
-    return Fit(hardware, len(steps), float(np.median(errors)))
+    return Fit(hardware, len(steps), best.median_error)
 
 
 def _measured(folder: Path) -> RunReader:
-    if not (about := RunFolder(folder).settings()).get("setup") or about["mode"] != "measured":
+    about = RunFolder(folder).settings()
+    if not about.get("setup") or about["mode"] != "measured":
         raise KvlabError(f"{folder} is not the folder of a measured run.")
     return RunReader(RunFolder(folder))
 
@@ -97,23 +101,30 @@ def _steps(run: RunReader, work: Work) -> pd.DataFrame:
     )[rows > 0]
 
 
-def _fit(steps: pd.DataFrame, knee: float) -> tuple[float, np.ndarray, np.ndarray]:
-    """Least squares with no negative cost: the best fit, of those on each subset of the terms."""
+def _fit(steps: pd.DataFrame, knee: float) -> _Costs:
     arithmetic = np.maximum(knee, steps.flops) + steps.attention_flops
     terms = np.column_stack(
         [np.ones(len(steps)), steps.eager, steps.draws, arithmetic, steps.read, steps.swapped]
     )
     ms, sizes = steps.ms.to_numpy(), np.maximum(terms.max(axis=0), 1)
     weights = ms**-0.5  # between fitting each step's share and fitting the total
-    scaled, best = terms / sizes * weights[:, None], (np.inf, np.zeros(len(sizes)))
-    for count in range(1, len(sizes) + 1):
-        for chosen in map(list, combinations(range(len(sizes)), count)):
-            costs = np.zeros(len(sizes))
-            costs[chosen] = np.linalg.lstsq(scaled[:, chosen], ms * weights)[0]
-            loss = float(np.square(scaled @ costs - ms * weights).sum())
-            if costs.min() >= 0 and loss < best[0] * (1 - 1e-9):
-                best = loss, costs / sizes
-    return *best, np.abs(terms @ best[1] / ms - 1)
+    solution, loss = _nonnegative_least_squares(terms / sizes * weights[:, None], ms * weights)
+    ms_each = solution / sizes
+    return _Costs(knee, ms_each, loss, float(np.median(np.abs(terms @ ms_each / ms - 1))))
+
+
+def _nonnegative_least_squares(matrix: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, float]:
+    """The solution and its loss. There are few columns, so every subset of them is tried."""
+    columns = matrix.shape[1]
+    best, best_loss = np.zeros(columns), np.inf
+    for count in range(1, columns + 1):
+        for chosen in map(list, combinations(range(columns), count)):
+            solution = np.zeros(columns)
+            solution[chosen] = np.linalg.lstsq(matrix[:, chosen], target, rcond=None)[0]
+            loss = float(np.square(matrix @ solution - target).sum())
+            if solution.min() >= 0 and loss < best_loss * (1 - 1e-9):
+                best, best_loss = solution, loss
+    return best, best_loss
 
 
 def _rate(ms_each: float) -> float:

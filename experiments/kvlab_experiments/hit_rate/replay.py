@@ -12,6 +12,7 @@ from kvlab.blocks.hashing import BlockKey
 from kvlab_experiments.hit_rate.trace import BlockTrace
 
 OPTIMAL = "optimal"
+_Entry = tuple[float, int, int]  # minus its next use, minus its depth, and its number
 _new_key = partial(tuple.__new__, BlockKey)  # three times as fast as its constructor
 
 
@@ -39,11 +40,13 @@ def replay(trace: BlockTrace, policy: str, capacity: int, params: Mapping[str, A
     evicted_for: dict[int, str] = {}
     outcome, serial = Outcome([], []), 0
     for request, numbers in trace.requests:
-        numbers, now, table, parent = numbers[:capacity], request.arrival_s, [], None
+        numbers, now = numbers[:capacity], request.arrival_s
+        table, parent = [], None
         outcome.note(numbers, cached, evicted_for)
         for depth, number in enumerate(numbers):
             if block := cached.get(number):  # past the first miss it is no hit, but it is used again
-                block.hits, block.request = block.hits + 1, request
+                block.hits += 1
+                block.request = request
                 if holds:
                     idle.remove(block)
                     block.ref_count = 1
@@ -52,12 +55,15 @@ def replay(trace: BlockTrace, policy: str, capacity: int, params: Mapping[str, A
                 if len(cached) < capacity:
                     block = Block(len(cached))
                 else:
-                    victim: Any = (block := idle.evict()).key
-                    evicted_for[victim.hash] = request.id
-                    del cached[victim.hash]
+                    block = idle.evict()
+                    assert block.key
+                    evicted_for[block.key.hash] = request.id
+                    del cached[block.key.hash]
                 block.key, block.serial = _new_key((number, parent, (), None, 0, depth)), serial
-                block.ref_count, block.hits, block.cached_at, block.request = 1, 0, now, request
-                cached[number], serial = block, serial + 1
+                block.ref_count, block.hits = 1, 0
+                block.cached_at, block.request = now, request
+                cached[number] = block
+                serial += 1
                 table.append(block)
             parent = number
         for block in reversed(table):
@@ -72,17 +78,21 @@ def _optimal(trace: BlockTrace, capacity: int) -> Outcome:
     for index in reversed(range(len(trace.requests))):
         for number in trace.requests[index][1][:capacity]:
             uses.setdefault(number, [math.inf]).append(index)
-    cached: dict[int, tuple[float, int, int]] = {}
+    cached: dict[int, _Entry] = {}  # a block's latest entry in the heap; its earlier ones are stale
+    heap: list[_Entry] = []
     evicted_for: dict[int, str] = {}
-    outcome, heap = Outcome([], []), list[tuple[float, int, int]]()
+    outcome = Outcome([], [])
     for request, numbers in trace.requests:
-        outcome.note(numbers := numbers[:capacity], cached, evicted_for)
+        numbers = numbers[:capacity]
+        outcome.note(numbers, cached, evicted_for)
         for depth, number in enumerate(numbers):
             uses[number].pop()
             cached[number] = -uses[number][-1], -depth, number  # of equals the deepest goes, to keep a prefix
             heapq.heappush(heap, cached[number])
         while len(cached) > capacity:
-            if cached.get(number := (entry := heapq.heappop(heap))[2]) is entry:
-                evicted_for[number] = request.id
-                del cached[number]
+            entry = heapq.heappop(heap)
+            victim = entry[2]
+            if cached.get(victim) is entry:
+                evicted_for[victim] = request.id
+                del cached[victim]
     return outcome

@@ -1,9 +1,10 @@
 """Policies by capacities: the rows of `kvlab hit-rate`, and the record of each request's hits."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from datetime import datetime
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +19,8 @@ from kvlab_experiments.results.tables import Row, TableWriter
 from kvlab_experiments.sizing import parse_bytes
 
 COLUMNS = (
-    *("policy", "capacity", "hit_blocks", "total_blocks", "hit_rate"),
-    *(
-        "hit_tokens",
-        "total_tokens",
-        "token_hit_rate",
-        "block_tokens",
-        "warmup",
-        "policy_params",
-        "format_version",
-    ),
+    *("policy", "capacity", "hit_blocks", "total_blocks", "hit_rate", "hit_tokens", "total_tokens"),
+    *("token_hit_rate", "block_tokens", "warmup", "policy_params", "format_version"),
 )
 REQUEST_COLUMNS = ("policy", "capacity", "request_id", "hit_blocks", "total_blocks", "evicted_for")
 FOLDER, TOTALS, REQUESTS = "hit-rates", "hit-rate.csv", "requests.csv"
@@ -61,47 +54,58 @@ def share_out(policies: list[str], params: dict[str, Any]) -> dict[str, dict[str
 
 
 def new_folder(results: Path, trace_name: str) -> Path:
-    return (
-        results
-        / FOLDER
-        / f"{datetime.now():%Y%m%d-%H%M%S-%f} {re.sub(r'[^A-Za-z0-9_.-]', '_', trace_name)[:60]}"
-    )
+    name = re.sub(r"[^A-Za-z0-9_.-]", "_", trace_name)[:60]
+    return results / FOLDER / f"{datetime.now():%Y%m%d-%H%M%S-%f} {name}"
 
 
 def hit_rates(
     trace: BlockTrace,
     policies: dict[str, dict[str, Any]],
-    capacities: list[int | None],
+    capacities: Sequence[int | None],
     warmup: float = 0.0,
     folder: Path | None = None,
 ) -> Iterator[Row]:
     """The first `warmup` share of the requests fills the cache, but is not counted."""
     first = int(check_number("warmup", warmup, 0, 1) * len(trace.requests))
-    counted = trace.requests[first:]
-    if not (blocks := sum(len(numbers) for _, numbers in counted)):
+    counted = BlockTrace(trace.requests[first:], trace.block_tokens)
+    if not counted.num_blocks:
         raise KvlabError(f"No request that counts has a whole block of {trace.block_tokens} tokens.")
-    tokens, everything = sum(info.input_tokens for info, _ in counted), sum(len(x) for _, x in trace.requests)
     with ExitStack() as stack:
         if folder:
             folder.mkdir(parents=True)
             totals = stack.enter_context(closing(TableWriter(folder / TOTALS, COLUMNS)))
             requests = stack.enter_context(closing(TableWriter(folder / REQUESTS, REQUEST_COLUMNS)))
-        for policy, params in policies.items():
-            for capacity in capacities:
-                hits, blamed = replay(trace, policy, capacity or everything, params)
-                pairs = zip(hits[first:], counted, strict=True)
-                hit_tokens = sum(min(n * trace.block_tokens, info.input_tokens) for n, (info, _) in pairs)
-                point, hit_blocks = (policy, capacity or "inf"), sum(hits[first:])
-                figures = hit_blocks, blocks, hit_blocks / blocks, hit_tokens, tokens, hit_tokens / tokens
-                about = (
-                    trace.block_tokens,
-                    warmup,
-                    ",".join(f"{k}={v}" for k, v in params.items()),
-                    FORMAT_VERSION,
+        for (policy, params), capacity in product(policies.items(), capacities):
+            hits, evicted_for = replay(trace, policy, capacity or trace.num_blocks, params)
+            row = {
+                "policy": policy,
+                "capacity": capacity or "inf",
+                **_rates(counted, hits[first:]),
+                "block_tokens": trace.block_tokens,
+                "warmup": warmup,
+                "policy_params": ",".join(f"{name}={value}" for name, value in params.items()),
+                "format_version": FORMAT_VERSION,
+            }
+            if folder:
+                requests.write_many(
+                    (policy, row["capacity"], request.id, hit, len(numbers), culprit)
+                    for (request, numbers), hit, culprit in zip(
+                        trace.requests, hits, evicted_for, strict=True
+                    )
                 )
-                row = dict(zip(COLUMNS, (*point, *figures, *about), strict=True))
-                if folder:
-                    each = zip(trace.requests, hits, blamed, strict=True)
-                    requests.write_many((*point, info.id, n, len(own), by) for (info, own), n, by in each)
-                    totals.write(row)
-                yield row
+                totals.write(row)
+            yield row
+
+
+def _rates(trace: BlockTrace, hits: list[int]) -> Row:
+    lengths = [request.input_tokens for request, _ in trace.requests]
+    # A trace's last block may be partly filled.
+    hit_tokens = sum(min(hit * trace.block_tokens, length) for hit, length in zip(hits, lengths, strict=True))
+    return {
+        "hit_blocks": sum(hits),
+        "total_blocks": trace.num_blocks,
+        "hit_rate": sum(hits) / trace.num_blocks,
+        "hit_tokens": hit_tokens,
+        "total_tokens": sum(lengths),
+        "token_hit_rate": hit_tokens / sum(lengths),
+    }

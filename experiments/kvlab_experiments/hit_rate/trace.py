@@ -17,18 +17,29 @@ class BlockTrace(NamedTuple):
     requests: list[tuple[RequestInfo, list[int]]]
     block_tokens: int
 
+    @property
+    def num_blocks(self) -> int:
+        """Repeats included."""
+        return sum(len(numbers) for _, numbers in self.requests)
+
     @classmethod
     def of(
         cls, workload: Workload, block_size: int | None = None, tokenizer: Tokenizer | None = None
     ) -> "BlockTrace":
         """In the workload's order. A trace keeps its own blocks, unless `block_size` is another."""
-        own = workload.block_tokens if block_size in (None, workload.block_tokens) else None
-        size = own or block_size or BLOCK_SIZE
-        numbers: dict[tuple[int, Hashable], int] = {}
+        if workload.block_tokens and block_size in (None, workload.block_tokens):
+            size, blocks = workload.block_tokens, _own_blocks(workload)
+        else:
+            size = block_size or BLOCK_SIZE
+            blocks = _cut(workload, size, tokenizer)
+        known: dict[tuple[int | None, Hashable], int] = {}  # by its parent's number and its own content
         requests = []
-        for info, ids in _own_blocks(workload) if own else _cut(workload, size, tokenizer):
-            number = -1
-            requests.append((info, [number := numbers.setdefault((number, x), len(numbers)) for x in ids]))
+        for info, contents in blocks:
+            numbers, parent = [], None
+            for content in contents:
+                parent = known.setdefault((parent, content), len(known))
+                numbers.append(parent)
+            requests.append((info, numbers))
         return cls(requests, size)
 
 

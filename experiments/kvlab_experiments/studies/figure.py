@@ -11,23 +11,21 @@ from kvlab_experiments.studies.study import Study
 
 COLOURS = "#3d8be0", "#e8890c", "#2fa37c", "#d6336c", "#8e6fd8", "#7d8791"
 MARKERS = "circle", "square", "diamond", "triangle-up", "star", "cross"
+ONLY_SERIES = "kvlab"
 
 
 def figure(study: Study, table: pd.DataFrame) -> go.Figure:
     result = make_subplots(1, len(study.y), horizontal_spacing=0.1)
-    groups = list(table.groupby(study.series, sort=False)) if study.series else [("kvlab", table)]
+    groups = list(table.groupby(study.series, sort=False)) if study.series else [(ONLY_SERIES, table)]
     for panel, y in enumerate(study.y, 1):
         for (label, rows), colour, marker in zip(groups, cycle(COLOURS), cycle(MARKERS)):
-            for column in y, f"published_{y}":
-                if column in rows and rows[column].notna().any():
-                    name = (
-                        escape(str(label))
-                        if column == y
-                        else f"{escape(str(label))}, published".removeprefix("kvlab, ")
-                    )
-                    trace = _trace(study, rows[study.x], rows[column], colour, marker, column != y)
-                    shown = name not in {earlier.name for earlier in result.data}
-                    result.add_trace(trace.update(name=name, legendgroup=name, showlegend=shown), 1, panel)
+            for published, column in (False, y), (True, f"published_{y}"):
+                if column not in rows or rows[column].isna().all():
+                    continue
+                name = _name(str(label), published)
+                trace = _trace(study, rows[study.x], rows[column], colour, marker, published)
+                is_new = name not in {earlier.name for earlier in result.data}
+                result.add_trace(trace.update(name=name, legendgroup=name, showlegend=is_new), 1, panel)
         fraction = y.endswith(("_share", "_rate"))
         axis = {"type": "log", "dtick": 1} if "y" in study.logarithmic else {"rangemode": "tozero"}
         result.update_yaxes(title=y, tickformat=".0%" if fraction else "~g", row=1, col=panel, **axis)
@@ -38,6 +36,12 @@ def figure(study: Study, table: pd.DataFrame) -> go.Figure:
     return result.update_layout(
         height=380, margin={"t": 40, "r": 10}, legend=legend, showlegend=len(result.data) > len(study.y)
     )
+
+
+def _name(label: str, published: bool) -> str:
+    if not published:
+        return escape(label)
+    return "published" if label == ONLY_SERIES else f"{escape(label)}, published"
 
 
 def _trace(
@@ -54,9 +58,8 @@ def _trace(
             texttemplate="%{y:.1%}" if y.max() <= 1 else "%{y:,.4~r}",
         )
     line = {"color": colour, "dash": "dot" if published else "solid"}
-    return go.Scatter(
-        x=x, y=y, mode="lines+markers", line=line, marker={"symbol": marker + "-open" * published, "size": 9}
-    )
+    symbol = f"{marker}-open" if published else marker
+    return go.Scatter(x=x, y=y, mode="lines+markers", line=line, marker={"symbol": symbol, "size": 9})
 
 
 def notes(study: Study, table: pd.DataFrame) -> list[str]:

@@ -5,8 +5,11 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 import kvlab
 from kvlab import EngineConfig, SamplingParams
@@ -24,9 +27,8 @@ def _engine(inputs: Inputs, **options: Any) -> "kvlab.Engine":
     """With random weights unless a model is named, since only its shape matters to a time."""
     from kvlab_experiments.subject import Subject
 
-    return kvlab.Engine(
-        Subject(inputs.model, EngineConfig(inputs.device)).model, device=inputs.device, **options
-    )
+    model = Subject(inputs.model, EngineConfig(inputs.device)).model
+    return kvlab.Engine(model, device=inputs.device, **options)
 
 
 def _origin(engine: BaseEngine) -> Row:
@@ -35,36 +37,36 @@ def _origin(engine: BaseEngine) -> Row:
 
 
 def sharing(inputs: Inputs) -> Iterator[Row]:
-    texts = [
-        f"Instruction: {text}\nResponse:" for pair in zip(QUESTIONS, STORIES, strict=False) for text in pair
-    ]
+    for method, shares in FIGURE_15.items():
+        for width, published in zip((2, 4, 6), shares, strict=True):
+            sampling = {"beam_width": width} if method == "beam search" else {"n": width, "temperature": 1}
+            row, steps = _answer_instructions(inputs, sampling)
+            yield {
+                "method": method,
+                "sequences": width,
+                "saved_share": steps.saved_blocks.sum() / (steps.saved_blocks + steps.used_blocks).sum(),
+                "published_saved_share": published,
+                "mean_prompt_tokens": row["total_input_tokens"] / row["completed"],
+                **origin(row),
+            }
+
+
+def _answer_instructions(inputs: Inputs, sampling: dict[str, int]) -> tuple[Row, pd.DataFrame]:
+    sampling = sampling | {"max_tokens": ALPACA_ANSWER, "ignore_eos": True}
+    texts = chain.from_iterable(zip(QUESTIONS, STORIES, strict=False))
+    records = [{"prompt": f"Instruction: {text}\nResponse:", "sampling": sampling} for text in texts]
     with tempfile.TemporaryDirectory() as scratch:
-        for method, shares in FIGURE_15.items():
-            for width, published in zip((2, 4, 6), shares, strict=True):
-                sampling = (
-                    {"beam_width": width} if method == "beam search" else {"n": width, "temperature": 1}
-                )
-                sampling |= {"max_tokens": ALPACA_ANSWER, "ignore_eos": True}
-                lines = (json.dumps({"prompt": text, "sampling": sampling}) for text in texts)
-                (file := Path(scratch, "instructions.jsonl")).write_text("\n".join(lines), "utf-8")
-                options = {"limit": inputs.limit or 8, "device": inputs.device, "num_blocks": 2048}
-                row, steps = run_once(
-                    model=inputs.model or DEFAULT_MODEL,
-                    workload=file,
-                    raw=True,
-                    enable_prefix_caching=False,
-                    **options,
-                )
-                saved = steps.saved_blocks.sum() / (steps.saved_blocks + steps.used_blocks).sum()
-                yield {
-                    **{
-                        "method": method,
-                        "sequences": width,
-                        "saved_share": saved,
-                        "published_saved_share": published,
-                    },
-                    **{"mean_prompt_tokens": row["total_input_tokens"] / row["completed"], **origin(row)},
-                }
+        file = Path(scratch, "instructions.jsonl")
+        file.write_text("\n".join(map(json.dumps, records)), "utf-8")
+        return run_once(
+            model=inputs.model or DEFAULT_MODEL,
+            workload=file,
+            limit=inputs.limit or 8,
+            raw=True,
+            device=inputs.device,
+            num_blocks=2048,
+            enable_prefix_caching=False,
+        )
 
 
 def swap_vs_recompute(inputs: Inputs) -> Iterator[Row]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from kvlab.blocks.eviction import POLICIES
+from kvlab_experiments.hit_rate.replay import OPTIMAL
 from kvlab_experiments.hit_rate.table import hit_rates
 from kvlab_experiments.hit_rate.trace import BlockTrace
 from kvlab_experiments.results.tables import Row
@@ -91,12 +93,8 @@ def eviction(inputs: Inputs) -> Iterator[Row]:
     workload = RunSettings.from_flat(**_workload(inputs, 3000, **synthetic)).load_workload()
     trace = BlockTrace.of(workload)
     distinct = len({number for _, numbers in trace.requests for number in numbers})
-    capacities: list[int | None] = [
-        *dict.fromkeys(max(1, distinct >> halvings) for halvings in range(7, 0, -1))
-    ]
-    policies: dict[str, dict[str, Any]] = {
-        name: {} for name in ("lru", "fifo", "lfu", "arc", "s3fifo", "optimal")
-    }
+    capacities = sorted({max(1, distinct >> halvings) for halvings in range(1, 8)})
+    policies: dict[str, dict[str, Any]] = {name: {} for name in (*POLICIES, OPTIMAL)}
     source = f"{len(trace.requests):,} requests of {workload.name}, in blocks of {trace.block_tokens}"
     for row in hit_rates(trace, policies, capacities):
         figures = {

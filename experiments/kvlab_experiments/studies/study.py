@@ -49,7 +49,7 @@ def run_once(**values: Any) -> tuple[Row, pd.DataFrame]:
 
 def origin(row: Row) -> Row:
     """Where the numbers of a run come from."""
-    done = f"{row['completed']:,} requests of {row['workload']}" + (
-        f", {row['failed']:,} refused" * bool(row["failed"])
-    )
+    done = f"{row['completed']:,} requests of {row['workload']}"
+    if row["failed"]:
+        done += f", {row['failed']:,} refused"
     return {"mode": row["mode"], "source": f"{row['model']} on {row['device_name']}, {done}"}
