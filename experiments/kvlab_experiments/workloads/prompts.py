@@ -58,14 +58,12 @@ def _conversation(messages: Any, system: Any) -> tuple[Any, list[str], list[str]
     if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
         raise KvlabError("a conversation is a list of messages, each with from and value.")
     for message in map(normalised, messages):
-        role, text = str(take(message, ("from", "role"))[1]).lower(), take(message, ("value", "content"))[1]
-        if not isinstance(text, str):
-            raise KvlabError(f"a message's value must be text, not {str(text)[:80]}.")
-        check_names("speaker", [role := role.strip()], (*_ASKERS, *_ANSWERERS, "system"))
+        role, text = _role_and_text(message)
         if role == "system":
             system = system or text
-        elif role not in _ASKERS:
-            answers[-1:] = [f"{answer}\n{text}".strip() for answer in answers[-1:]]
+        elif role in _ANSWERERS:
+            if answers:
+                answers[-1] = f"{answers[-1]}\n{text}".strip()
         elif text.strip() and turns and not answers[-1]:
             turns[-1] += f"\n{text}"
         elif text.strip():
@@ -74,3 +72,13 @@ def _conversation(messages: Any, system: Any) -> tuple[Any, list[str], list[str]
     if not turns:
         raise Skipped("no message from a user")
     return system, turns, answers
+
+
+def _role_and_text(message: Record) -> tuple[str, str]:
+    _, role = take(message, ("from", "role"))
+    _, text = take(message, ("value", "content"))
+    if not isinstance(text, str):
+        raise KvlabError(f"a message's value must be text, not {str(text)[:80]}.")
+    role = str(role).lower().strip()
+    check_names("speaker", [role], (*_ASKERS, *_ANSWERERS, "system"))
+    return role, text

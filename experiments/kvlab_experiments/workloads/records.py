@@ -56,11 +56,11 @@ def json_records(chunks: Iterator[str]) -> Records:
         start = (_SPACE_OR_COMMA if in_list else _SPACE).match(text, position).end()  # type: ignore[union-attr]
         line, position = line + text.count("\n", position, start), start
         if position == len(text):
-            if (text := next(chunks, "")) == "" and in_list:
+            text, position = next(chunks, ""), 0
+            if not text and in_list:
                 raise KvlabError(f"line {line}: the file ends before its list does.")
             if not text:
                 return
-            position = 0
         elif text[position] == ("]" if in_list else "["):
             in_list, position = not in_list, position + 1
         else:
@@ -108,11 +108,14 @@ def find_header(text: str, wanted: Collection[str]) -> Header | None:
         for delimiter in ",;\t|"
         if set(names := _names(line, delimiter)) & set(wanted)
     ]
+    if not headers:
+        return None
     # A title may be the very word that is wanted, so a later header with more columns goes before it.
-    wide = (
-        h for h in headers if sum(map(bool, h.names)) > 1 and (h is headers[0] or not _has_sentence(h.names))
-    )
-    return next(wide, headers[0]) if headers else None
+    for header in headers:
+        is_wide = sum(map(bool, header.names)) > 1
+        if is_wide and (header is headers[0] or not _has_sentence(header.names)):
+            return header
+    return headers[0]
 
 
 def csv_records(lines: Iterator[str], header: Header) -> Records:

@@ -23,21 +23,24 @@ class TraceTokens:
         node = above = ROOT  # `above` is the nearest with tokens: shrinking can leave a block with none
         nodes, starts, firsts, end = [], [], [], 0
         for index, hash_id in enumerate(hash_ids, 1):
-            node = self._nodes.get((node, hash_id)) or self._nodes.setdefault(
-                (node, hash_id), self._new_node()
-            )
+            if (node, hash_id) not in self._nodes:
+                self._nodes[node, hash_id] = self._new_node()
+            node = self._nodes[node, hash_id]
             start, end = end, min(length, round(index * block_tokens))
             if end > start:
                 if node not in self._first_tokens:
                     self._first_tokens[node] = self._branch_from(above)
-                nodes.append(above := node)
+                above = node
+                nodes.append(node)
                 starts.append(start)
                 firsts.append(self._first_tokens[node])
         if end < length:
             nodes.append(self._new_node())
             starts.append(end)
             firsts.append(self._branch_from(above))
-        ids = _scramble(np.repeat(nodes, np.diff([*starts, length])) << 24 | np.arange(length))
+        # NumPy 1 would choose 32 bits on Windows, and the shift would lose most of a node.
+        node_at = np.repeat(np.array(nodes, np.int64), np.diff([*starts, length]))
+        ids = _scramble(node_at << 24 | np.arange(length))
         tokens: list[int] = (ids % np.uint64(min(COMMON, self._vocab_size))).tolist()
         for start, first in zip(starts, firsts, strict=True):
             tokens[start] = first % self._vocab_size

@@ -85,10 +85,11 @@ class Times:
         if not (match := _DAY_AND_MONTH.search(text)) or re.match(r"[0-9]{4}", text):
             return False
         first, second = int(match[1]), int(match[2])
-        shown = "dmy" if first > 12 else "mdy" if second > 12 else None
-        if shown and self._order not in (None, shown):
-            raise KvlabError(f"{name} is {text!r}, but the dates so far have the order {self._order}.")
-        self._order = self._order or shown
+        if max(first, second) > 12:  # which is no month
+            shown = "dmy" if first > 12 else "mdy"
+            if self._order not in (None, shown):
+                raise KvlabError(f"{name} is {text!r}, but the dates so far have the order {self._order}.")
+            self._order = shown
         if not self._order and first != second:
             raise KvlabError(
                 f"{name} is {text!r}, which can be read in two ways. Set date_order to dmy or mdy."
