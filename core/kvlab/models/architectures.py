@@ -40,7 +40,7 @@ _DEFAULTS: dict[str, Json] = {
     "deepseek_v2": {"q_lora_rank": 1536, "first_k_dense_replace": 0, "n_routed_experts": 64},
     "deepseek_v3": {"q_lora_rank": 1536, "first_k_dense_replace": 3, "n_routed_experts": 256},
 }
-_GPT2_NAMES = {
+_SYNONYMS = {
     "n_embd": "hidden_size",
     "n_head": "num_attention_heads",
     "n_layer": "num_hidden_layers",
@@ -76,7 +76,7 @@ def parse_config(raw: Json) -> ModelConfig:
         raw = raw["text_config"]
     kind = str(raw.get("model_type"))
     c = {**_COMMON, **_DEFAULTS.get(kind, {}), **raw}
-    c.update({name: c[old] for old, name in _GPT2_NAMES.items() if c.get(old) is not None})
+    c.update({name: c[old] for old, name in _SYNONYMS.items() if c.get(old) is not None})
     problems = [f"it sets {name}" for name in _UNSUPPORTED if c.get(name)]
     if str(outer_type) not in _DEFAULTS:
         problems = [f"its architecture is {outer_type!r}, and kvlab runs {', '.join(_DEFAULTS)}"]
@@ -99,22 +99,17 @@ def _build(kind: str, c: Json, problems: list[str]) -> ModelConfig:
         layer = LayerSpec(1, rope_dim + latent.kv_lora_rank, latent.kv_lora_rank, values_in_keys=True)
     else:
         rope_dim = head_dim = _size(c, "head_dim", hidden // heads)
-        scale = (
-            _size(c, "query_pre_attn_scalar", head_dim) ** -0.5 if c.get("scale_attn_weights", True) else 1.0
-        )
-        layer = LayerSpec(
-            _size(c, "num_key_value_heads", 1 if c.get("multi_query") else heads), head_dim, head_dim
-        )
+        scale = 1.0
+        if c.get("scale_attn_weights", True):
+            scale = _size(c, "query_pre_attn_scalar", head_dim) ** -0.5
+        kv_heads = _size(c, "num_key_value_heads", 1 if c.get("multi_query") else heads)
+        layer = LayerSpec(kv_heads, head_dim, head_dim)
     if heads % layer.kv_heads:
         raise KvlabError(f"{heads} attention heads cannot share {layer.kv_heads} KV heads evenly.")
     window = check_integer("sliding_window", c.get("sliding_window"), 2) if SLIDING in types else None
     ropes = {} if kind == "gpt2" else {name: _rope(c, name, rope_dim, problems) for name in set(types)}
-    if (
-        latent
-        and (rope := ropes[types[0]]).kind != "default"
-        and (weight := rope.scaling.get("mscale_all_dim"))
-    ):
-        scale *= yarn_gain(rope.scaling.get("factor", 1), weight) ** 2
+    if latent:
+        scale *= _latent_gain(ropes[types[0]])
     if c["hidden_act"] not in ("silu", "swish", *_GELUS):
         problems.append(
             f"its activation is {c['hidden_act']!r}, and kvlab has silu and the tanh form of gelu"
@@ -142,11 +137,8 @@ def _layer_types(kind: str, c: Json, count: int) -> list[str]:
         if len(types) != count or not set(types) <= {FULL, SLIDING}:
             raise KvlabError(f"layer_types must give {FULL} or {SLIDING} for each of the {count} layers.")
         return list(types)
-    if (
-        kind == "llama"
-        or not c.get("sliding_window")
-        or not c.get("use_sliding_window", "max_window_layers" not in c)
-    ):
+    switched_on = c.get("use_sliding_window", "max_window_layers" not in c)
+    if kind == "llama" or not c.get("sliding_window") or not switched_on:
         return [FULL] * count
     if pattern := c.get("sliding_window_pattern", 2 if kind == "gemma2" else None):
         return [SLIDING if (i + 1) % pattern else FULL for i in range(count)]
@@ -181,6 +173,14 @@ def _rope(c: Json, layer_type: str, dim: int, problems: list[str]) -> Rope:
         check_number(name, given.get(name), 1e-6)
     numbers = {name: value for name, value in given.items() if isinstance(value, int | float)}
     return Rope(dim, given["rope_theta"], kind, numbers)
+
+
+def _latent_gain(rope: Rope) -> float:
+    """DeepSeek puts YaRN's gain into the scale of attention, since only part of a head is rotated."""
+    weight = rope.scaling.get("mscale_all_dim")
+    if rope.kind == "default" or not weight:
+        return 1.0
+    return yarn_gain(rope.scaling.get("factor", 1), weight) ** 2
 
 
 def yarn_gain(factor: float, weight: float = 1.0) -> float:

@@ -15,10 +15,8 @@ class Attention:
         if config.model_type == "gpt2":
             qkv, out = {f"{prefix}.c_attn": q + k + v}, f"{prefix}.c_proj"
         else:
-            qkv, out = (
-                {f"{prefix}.q_proj": q, f"{prefix}.k_proj": k, f"{prefix}.v_proj": v},
-                f"{prefix}.o_proj",
-            )
+            qkv = {f"{prefix}.q_proj": q, f"{prefix}.k_proj": k, f"{prefix}.v_proj": v}
+            out = f"{prefix}.o_proj"
         self.qkv_proj = build.linear(config.hidden_size, qkv)
         self.out_proj = build.linear(q, {out: config.hidden_size})
         self.qk_norms = [

@@ -36,69 +36,30 @@ TINY_MODELS: dict[str, dict[str, Any]] = {
 
 
 def _shape(
-    kind: str, layers: int, hidden: int, mlp: int, heads: int, kv_heads: int, **rest: Any
+    kind: str, layers: int, hidden: int, mlp: int, heads: int, kv_heads: int, vocab: int, positions: int
 ) -> dict[str, Any]:
-    sizes = {"num_hidden_layers": layers, "hidden_size": hidden, "intermediate_size": mlp}
     return {
         "model_type": kind,
-        **sizes,
+        "num_hidden_layers": layers,
+        "hidden_size": hidden,
+        "intermediate_size": mlp,
         "num_attention_heads": heads,
         "num_key_value_heads": kv_heads,
-        **rest,
+        "vocab_size": vocab,
+        "max_position_embeddings": positions,
     }
 
 
+_TIED = {"tie_word_embeddings": True}
+
 # Published shapes, for `kvlab size` and load_format=dummy. They have no weights and no tokenizer.
 PRESETS: dict[str, dict[str, Any]] = {
-    "smollm2-135m": _shape(
-        "llama",
-        30,
-        576,
-        1536,
-        9,
-        3,
-        vocab_size=49_152,
-        max_position_embeddings=8192,
-        tie_word_embeddings=True,
-    ),
-    "qwen3-0.6b": _shape(
-        "qwen3",
-        28,
-        1024,
-        3072,
-        16,
-        8,
-        vocab_size=151_936,
-        max_position_embeddings=40_960,
-        tie_word_embeddings=True,
-    ),
-    "llama-3.1-8b": _shape(
-        "llama", 32, 4096, 14_336, 32, 8, vocab_size=128_256, max_position_embeddings=131_072
-    ),
-    "mistral-7b-v0.1": _shape(
-        "mistral", 32, 4096, 14_336, 32, 8, vocab_size=32_000, max_position_embeddings=32_768
-    ),
-    "gemma-3-1b": _shape(
-        "gemma3_text",
-        26,
-        1152,
-        6912,
-        4,
-        1,
-        vocab_size=262_144,
-        max_position_embeddings=32_768,
-        sliding_window=512,
-    ),
-    "deepseek-v3": _shape(
-        "deepseek_v3",
-        61,
-        7168,
-        18_432,
-        128,
-        128,
-        vocab_size=129_280,
-        max_position_embeddings=163_840,
-        kv_lora_rank=512,
-    ),
-    "opt-13b": _shape("opt", 40, 5120, 20_480, 40, 40, vocab_size=50_272, max_position_embeddings=2048),
+    "smollm2-135m": _shape("llama", 30, 576, 1536, 9, 3, 49_152, 8192) | _TIED,
+    "qwen3-0.6b": _shape("qwen3", 28, 1024, 3072, 16, 8, 151_936, 40_960) | _TIED,
+    "llama-3.1-8b": _shape("llama", 32, 4096, 14_336, 32, 8, 128_256, 131_072),
+    "mistral-7b-v0.1": _shape("mistral", 32, 4096, 14_336, 32, 8, 32_000, 32_768),
+    "gemma-3-1b": _shape("gemma3_text", 26, 1152, 6912, 4, 1, 262_144, 32_768) | {"sliding_window": 512},
+    "deepseek-v3": _shape("deepseek_v3", 61, 7168, 18_432, 128, 128, 129_280, 163_840)
+    | {"kv_lora_rank": 512},
+    "opt-13b": _shape("opt", 40, 5120, 20_480, 40, 40, 50_272, 2048),
 }

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -42,9 +42,7 @@ class ChatTemplate:
         jinja = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-        jinja.filters["tojson"] = lambda value, **options: json.dumps(
-            value, **{"ensure_ascii": False, **options}
-        )
+        jinja.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
         jinja.globals.update(raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form))
         return jinja.from_string(self.source)
 

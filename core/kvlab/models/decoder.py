@@ -13,9 +13,9 @@ from kvlab_kernels import Batch, LayerCache
 class FeedForward:
     def __init__(self, build: Builder, prefix: str) -> None:
         config, size = build.config, build.config.intermediate_size
-        *up, down = (
-            ["c_fc", "c_proj"] if config.model_type == "gpt2" else ["gate_proj", "up_proj", "down_proj"]
-        )
+        up, down = ["gate_proj", "up_proj"], "down_proj"
+        if config.model_type == "gpt2":
+            up, down = ["c_fc"], "c_proj"
         self.ops, self.activation = build.ops, config.activation
         self.up_proj = build.linear(config.hidden_size, {f"{prefix}.{name}": size for name in up})
         self.down_proj = build.linear(size, {f"{prefix}.{down}": config.hidden_size})
@@ -36,7 +36,8 @@ class Layer:
         if config.model_type == "gpt2":
             prefix, attention, before = f"h.{index}", "attn", ["ln_1", "ln_2"]
         if config.model_type == "gemma3_text":  # it norms each half's output as well as its input
-            before[1], after = "pre_feedforward_layernorm", [before[1], "post_feedforward_layernorm"]
+            before = ["input_layernorm", "pre_feedforward_layernorm"]
+            after = ["post_attention_layernorm", "post_feedforward_layernorm"]
         self.before = [build.norm(f"{prefix}.{name}", config.hidden_size) for name in before]
         self.after = [build.norm(f"{prefix}.{name}", config.hidden_size) for name in after]
         where = build, f"{prefix}.{attention}", index
@@ -66,9 +67,9 @@ class Decoder:
         config, get, self.ops = build.config, build.checkpoint.get, build.ops
         hidden, gpt2 = config.hidden_size, config.model_type == "gpt2"
         table = "wte.weight" if gpt2 else "embed_tokens.weight"
-        self.stream, self.update, self.normed = (
-            build.buffer(name, hidden) for name in ("stream", "update", "normed")
-        )
+        self.stream = build.buffer("stream", hidden)
+        self.update = build.buffer("update", hidden)
+        self.normed = build.buffer("normed", hidden)
         if indices.start == 0:
             self.tokens = build.embedding(table, config.vocab_size)
             self.token_scale = hidden**0.5 if config.model_type == "gemma3_text" else 1.0

@@ -25,9 +25,8 @@ def fetch_config(repo: str, on_progress: OnProgress) -> Path:
     """The local folder of a model, with at least its config.json. The network is used only if need be."""
     try:
         cached = try_to_load_from_cache(repo, "config.json")
-        return Path(
-            cached if isinstance(cached, str) else _download(repo, "config.json", None, on_progress)
-        ).parent
+        file = cached if isinstance(cached, str) else _download(repo, "config.json", None, on_progress)
+        return Path(file).parent
     except Exception as error:  # the hub's client raises its own errors, its HTTP library's and the system's
         raise _failure(repo, error) from error
 

@@ -47,8 +47,7 @@ def _gain(rope: Rope) -> float:
         return 1.0
     if "attention_factor" in given:
         return given["attention_factor"]
+    factor = given["factor"]
     if given.get("mscale") and given.get("mscale_all_dim"):
-        return yarn_gain(given["factor"], given["mscale"]) / yarn_gain(
-            given["factor"], given["mscale_all_dim"]
-        )
-    return yarn_gain(given["factor"])
+        return yarn_gain(factor, given["mscale"]) / yarn_gain(factor, given["mscale_all_dim"])
+    return yarn_gain(factor)

@@ -55,9 +55,8 @@ def open_model(
         from kvlab.models.hub import fetch_rest
 
         fetch_rest(name, folder, not dummy, on_progress)
-    eos = read_json(folder / "generation_config.json", optional=True).get(
-        "eos_token_id", raw.get("eos_token_id")
-    )
+    generation = read_json(folder / "generation_config.json", optional=True)
+    eos = generation.get("eos_token_id", raw.get("eos_token_id"))
     eos_ids = frozenset(i for i in (eos if isinstance(eos, list) else [eos]) if isinstance(i, int))
     return ModelSource(name, config, load_tokenizer(folder), eos_ids, None if dummy else folder)
 
