@@ -6,7 +6,8 @@ from kvlab.blocks.block import Block
 from kvlab.checks import check_integer, check_number
 
 Ghosts = OrderedDict[int | None, None]
-RECENT, FREQUENT = SMALL, MAIN = 0, 1
+RECENT, FREQUENT = 0, 1
+MAX_ROUNDS = 3  # that a block can save up in S3-FIFO
 
 
 class AdaptiveReplacement:
@@ -38,7 +39,8 @@ class AdaptiveReplacement:
 
     def evict(self) -> Block:
         side = RECENT if len(self._members[RECENT]) > self._target else FREQUENT
-        side = side if self._idle[side] else 1 - side
+        if not self._idle[side]:
+            side = 1 - side
         block = self._idle[side].popitem(last=False)[1]
         self._members[side].remove(block.id)
         if block.key:
@@ -48,8 +50,9 @@ class AdaptiveReplacement:
     def _learn(self, content: int | None) -> bool:
         """Whether this content was evicted lately."""
         for side, sign in (RECENT, 1), (FREQUENT, -1):
-            if content in (own := self._ghosts[side]):
-                step = max(1, len(self._ghosts[1 - side]) / len(own))
+            own, other = self._ghosts[side], self._ghosts[1 - side]
+            if content in own:
+                step = max(1, len(other) / len(own))
                 self._target = min(self._capacity, max(0, self._target + sign * step))
                 del own[content]
                 return True
@@ -64,40 +67,61 @@ class S3Fifo:
 
     def __init__(self, num_blocks: int, small: float = 0.1, threshold: int = 2) -> None:
         self._main_size = num_blocks * (1 - check_number("small", small, 0, 1))
-        self._small_size, self._filling = num_blocks * small, True
+        self._small_size = num_blocks * small
         self._threshold = check_integer("threshold", threshold, 1)
-        self._queues: list[OrderedDict[int, Block]] = [OrderedDict(), OrderedDict()]
+        self._filling = True  # until the first eviction
+        self._small: OrderedDict[int, Block] = OrderedDict()
+        self._main: OrderedDict[int, Block] = OrderedDict()
         self._spent: dict[int, int] = {}  # for each block of the main queue, the hits that it has used up
         self._ghosts: Ghosts = OrderedDict()
 
     def add(self, block: Block) -> None:
-        small = self._queues[SMALL]
         if block.hash in self._ghosts:
             del self._ghosts[block.hash]
-            small.pop(block.id, None)
+            self._small.pop(block.id, None)
             self._spent[block.id] = 0
-        elif self._filling and block.id not in small and len(small) >= self._small_size:
+        elif self._filling and block.id not in self._small and len(self._small) >= self._small_size:
             self._spent.setdefault(block.id, 0)  # while there is room, nothing has to earn it
-        self._queues[MAIN if block.id in self._spent else SMALL].setdefault(block.id, block)
+        queue = self._main if block.id in self._spent else self._small
+        queue.setdefault(block.id, block)
 
     def remove(self, block: Block) -> None:
         """It keeps its place. If its turn comes while it is in use, it queues again on its release."""
 
     def evict(self) -> Block:
-        (small, main), self._filling = self._queues, False
-        while True:
-            if small and (len(self._spent) <= self._main_size or not main):
-                block = small.popitem(last=False)[1]
-                if block.key and block.hits >= self._threshold:
-                    main[block.id], self._spent[block.id] = block, block.hits
-                elif not block.ref_count:
-                    self._remember(block)
-                    return block
-            elif not (block := main.popitem(last=False)[1]).ref_count:
-                if not (rounds := min(3, block.hits - self._spent[block.id])):
-                    del self._spent[block.id]
-                    return block
-                main[block.id], self._spent[block.id] = block, block.hits - rounds + 1
+        self._filling = False
+        victim = None
+        while victim is None:
+            if self._small and (len(self._spent) <= self._main_size or not self._main):
+                victim = self._advance_small()
+            else:
+                victim = self._advance_main()
+        return victim
+
+    def _advance_small(self) -> Block | None:
+        """The oldest block goes, unless it has earned a place in the main queue."""
+        _, block = self._small.popitem(last=False)
+        if block.key and block.hits >= self._threshold:
+            self._main[block.id] = block
+            self._spent[block.id] = block.hits
+            return None
+        if block.ref_count:
+            return None
+        self._remember(block)
+        return block
+
+    def _advance_main(self) -> Block | None:
+        """The oldest block goes, unless it can pay for another round."""
+        _, block = self._main.popitem(last=False)
+        if block.ref_count:
+            return None
+        rounds = min(MAX_ROUNDS, block.hits - self._spent[block.id])
+        if rounds:
+            self._main[block.id] = block
+            self._spent[block.id] = block.hits - (rounds - 1)
+            return None
+        del self._spent[block.id]
+        return block
 
     def _remember(self, block: Block) -> None:
         if block.key:
