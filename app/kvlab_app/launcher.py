@@ -9,19 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from kvlab.blocks.eviction import POLICIES
+from kvlab.blocks.eviction.loading import split_names
 from kvlab.errors import check_names
 from kvlab_experiments.results.folder import RunFolder, Status
+from kvlab_experiments.settings import as_flag
 
-OUTPUT_FILE = "output.txt"
+OUTPUT_FILE, KILL = "output.txt", 9
 
 
 def policies() -> list[str]:
     """The built-in ones, and the files that whoever started the server named. A page can name no other."""
-    return [*POLICIES, *filter(None, os.environ.get("KVLAB_POLICIES", "").split(","))]
+    return [*POLICIES, *split_names(os.environ.get("KVLAB_POLICIES", ""))]
 
 
 def safe_name(name: str) -> str:
-    return re.sub(r"[^\w.-]|^[.-]", "_", name[-100:])
+    """One that names a plain file on any system. On Windows, nul.txt would be a device."""
+    return re.sub(r"(?i)[^\w.-]|^[.-]|^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))", "_", name[-100:])
 
 
 def launch(results: Path, flags: dict[str, Any], prompts: tuple[str, bytes] | None = None) -> RunFolder:
@@ -40,7 +43,7 @@ def launch(results: Path, flags: dict[str, Any], prompts: tuple[str, bytes] | No
 def start(folder: RunFolder, words: list[str], flags: dict[str, Any]) -> None:
     """The folder has a live status already, and gets a final one however the command ends."""
     command = [sys.executable, "-P", "-m", "kvlab_experiments", *words, f"--parent-pid={os.getpid()}"]
-    command += [_flag(name, value) for name, value in flags.items() if value is not None]
+    command += [as_flag(name, value) for name, value in flags.items() if value is not None]
     with (folder.path / OUTPUT_FILE).open("wb") as output:
         environment = {**os.environ, "PYTHONIOENCODING": "utf-8"}
         child = subprocess.Popen(
@@ -49,20 +52,14 @@ def start(folder: RunFolder, words: list[str], flags: dict[str, Any]) -> None:
     threading.Thread(target=_see_off, args=(child, folder), daemon=True).start()
 
 
-def _flag(name: str, value: Any) -> str:
-    name = name.replace("_", "-")
-    if isinstance(value, bool):
-        return f"--{name}" if value else f"--no-{name}"
-    return f"--{name}={value}"  # one word, so that a value can never be read as a flag
-
-
 def _see_off(child: subprocess.Popen[bytes], folder: RunFolder) -> None:
     """If the child ends without saying why, say it for it."""
     code = child.wait()
     if folder.status_file.exists() and folder.stored_status().live:
         lines = (folder.path / OUTPUT_FILE).read_text("utf-8", errors="replace").strip().splitlines()
         if code < 0:
-            message = f"Its process was killed by signal {-code}. The system does that when memory runs out."
+            hint = " The system does that when memory runs out." if -code == KILL else ""
+            message = f"Its process was killed by signal {-code}.{hint}"
         else:
             message = lines[-1].removeprefix("Error: ") if lines else f"Its process ended with status {code}."
         folder.write_status(Status("failed", message) if code else Status("completed"))

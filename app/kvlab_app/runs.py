@@ -7,6 +7,7 @@ from pathlib import Path
 import streamlit as st
 
 from kvlab import KvlabError
+from kvlab.paths import user_path
 from kvlab_experiments.results.folder import RunFolder
 from kvlab_experiments.results.reader import RunReader
 
@@ -14,7 +15,7 @@ EXAMPLE = RunFolder(Path(__file__).parent / "example")
 
 
 def results_folder() -> Path:
-    return Path(os.environ.get("KVLAB_RESULTS", "results")).expanduser()
+    return user_path(os.environ.get("KVLAB_RESULTS", "results"))
 
 
 def find_run(run_id: str | None) -> RunFolder:

@@ -1,6 +1,7 @@
 """Checks on single values that users give, each with a message that says what would be right."""
 
 import math
+from contextlib import suppress
 from numbers import Integral, Real
 
 from kvlab.errors import KvlabError
@@ -17,9 +18,9 @@ def check_integer(name: str, value: object, low: int, high: int | None = None) -
 
 def check_number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
     if isinstance(value, Real) and not isinstance(value, bool):
-        number = float(value)
-        if math.isfinite(number) and low <= number <= high:
-            return number
+        with suppress(OverflowError):  # a whole number may be too large for a float
+            if math.isfinite(number := float(value)) and low <= number <= high:
+                return number
     bounds = (
         f" from {low:g} to {high:g}" if high < math.inf else f", at least {low:g}" if low > -math.inf else ""
     )

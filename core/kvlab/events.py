@@ -8,6 +8,14 @@ from typing import Any, Literal, get_args
 
 from kvlab.errors import KvlabError
 
+Reason = Literal[
+    "caching_off",
+    "partial_block",  # every whole block hit
+    "last_token",  # the next block is cached, but one token must be computed to get logits
+    "evicted",
+    "other_salt",  # these tokens were cached under another salt
+    "new_tokens",  # no earlier sequence went on like this
+]
 HoldCause = Literal["new", "hit", "merge", "fork", "copy", "swap_out", "swap_in"]
 ReleaseCause = Literal["free", "preempt", "merge", "copy", "window", "swap_out", "swap_in"]
 
@@ -35,7 +43,7 @@ class Admitted:
 
     seq: str
     cached_tokens: int
-    miss_reason: str
+    miss_reason: Reason
     evicted_step: int | None = None
     evicted_for: str | None = None
 
@@ -152,5 +160,5 @@ def to_json(event: Event) -> dict[str, Any]:
 def from_json(record: dict[str, Any]) -> Event:
     try:
         return _KINDS[record["event"]](**{name: value for name, value in record.items() if name != "event"})
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, AttributeError) as error:
         raise KvlabError(f"This is not an event that kvlab knows: {str(record)[:200]}") from error

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kvlab.blocks.eviction import POLICIES
+from kvlab.checks import check_integer
 from kvlab.errors import KvlabError, check_names, unknown
 
-MAX_LINE_TOKENS = 1_000_000
+MAX_LINE_TOKENS, MAX_TOKENS, MAX_LINES = 1_000_000, 20_000_000, 1_000_000
 
 _USAGE = {
     "pool": "pool blocks=10 block_size=4",
@@ -55,7 +56,9 @@ class Command:
 def parse(text: str, vocabulary: dict[str, int] | None = None) -> Iterator[Command]:
     """`vocabulary` is filled with the ids of words. They count down from -1, so none equals an integer."""
     vocabulary = {} if vocabulary is None else vocabulary
-    started = False
+    started, lengths, total = False, dict[str, int](), 0
+    if max(text.count("\n"), text.count("\r")) > MAX_LINES:
+        raise KvlabError(f"A scenario may have at most {MAX_LINES:,} lines.")
     for number, line in enumerate(split_lines(text), 1):
         line = re.sub(r" ?= ?", "=", " ".join(line.partition("#")[0].split()))
         if not (words := re.sub(r"(?<=[0-9]) ?(?:\.\.\.?|…) ?(?=[0-9])", "..", line).split()):
@@ -65,6 +68,11 @@ def parse(text: str, vocabulary: dict[str, int] | None = None) -> Iterator[Comma
             if (command.verb == "pool") == started:
                 raise KvlabError(
                     f"A scenario has one pool line, and it comes first, as in `{_USAGE['pool']}`."
+                )
+            total += _tokens_made(command, lengths)
+            if total > MAX_TOKENS:
+                raise KvlabError(
+                    f"A scenario may have at most {MAX_TOKENS:,} tokens, counting those of forks."
                 )
         except KvlabError as error:
             raise KvlabError(f"Line {number}: {error}") from None
@@ -76,6 +84,19 @@ def parse(text: str, vocabulary: dict[str, int] | None = None) -> Iterator[Comma
 
 def split_lines(text: str) -> list[str]:
     return re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"))
+
+
+def _tokens_made(command: Command, lengths: dict[str, int]) -> int:
+    """At most. `lengths` follows the sequences as if every line had room."""
+    match command.verb, command.names:
+        case "add", [name]:
+            lengths[name] = len(command.tokens)
+        case "append", [name]:
+            lengths[name] = lengths.get(name, 0) + len(command.tokens)
+        case "fork", [parent, child]:
+            lengths[child] = lengths.get(parent, 0)
+            return lengths[child]
+    return len(command.tokens)
 
 
 def _command(line: int, verb: str, words: list[str], vocabulary: dict[str, int]) -> Command:
@@ -126,6 +147,8 @@ def _pool_value(name: str, value: str) -> Any:
         if value not in _FLAGS:
             raise unknown(f"value of {name}", value, ["true", "false"])
         return _FLAGS[value]
+    if name == "block_size":
+        return check_integer(name, _integer(value), 1, MAX_LINE_TOKENS)
     return [_integer(value)] if name == "window" else _integer(value)
 
 

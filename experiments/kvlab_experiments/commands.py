@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kvlab_experiments.results.folder import LineFollower
+from kvlab_experiments.results.shared_files import LineFollower
 
 
 class Commands:

@@ -12,6 +12,7 @@ import xxhash
 
 from kvlab import KvlabError
 from kvlab.base_engine import BaseEngine
+from kvlab.blocks.eviction.loading import make_policy, parse_params
 from kvlab.events import Event
 from kvlab.outputs import EngineStats
 from kvlab.progress import OnProgress, Progress, ignore
@@ -27,6 +28,7 @@ from kvlab_experiments.results.tables import Row
 from kvlab_experiments.settings import SHAPING, SYNTHETIC, RunSettings
 
 STATUS_EVERY_S, QUEUE_POLL_S = 0.2, 0.5
+LARGE_LOG_TOKENS = 1_000_000
 POLL_S = 0.05  # the longest sleep, so that a command is never kept waiting
 
 
@@ -40,7 +42,9 @@ class Run:
         on_note: Callable[[str], None] = lambda note: None,
         should_stop: Callable[[], bool] = lambda: False,
     ) -> None:
-        """A workload that cannot be read is refused here, before anything is written."""
+        """A policy or a workload that cannot be read is refused here, before anything is written."""
+        config = settings.engine
+        make_policy(config.eviction_policy, 1, parse_params(config.policy_params))
         self.settings, self.workload = settings, settings.load_workload()
         self.folder = RunFolder.create(results, run_id)
         self.started = timestamp()
@@ -66,7 +70,10 @@ class Run:
         except KeyboardInterrupt:
             self._cancelled = True
         except Exception as error:
-            self._conclude("failed", str(error) if isinstance(error, KvlabError) else repr(error))
+            with suppress(OSError):  # on a full disk, the first error says more. Its reader sees it has died.
+                self._conclude(
+                    "failed", str(error) if isinstance(error, KvlabError | OSError) else repr(error)
+                )
             raise
         self._index_log()
         return self._conclude("cancelled" if self._cancelled else "completed")
@@ -88,6 +95,10 @@ class Run:
     def _start_engine(self) -> BaseEngine:
         for note in self.workload.notes:
             self._on_note(note)
+        if self._events is not None and (tokens := self.workload.trace_tokens) > LARGE_LOG_TOKENS:
+            self._on_note(
+                f"Logging {tokens:,} tokens is slow and takes much disk. --record metrics does not."
+            )
         self._engine = start_engine(
             self.settings, self.workload, self.folder, self._events, self._report_start
         )

@@ -21,6 +21,14 @@ SHAPING = ("limit", *READING, *SYNTHETIC, "arrivals", "time_scale", "length_scal
 SAMPLING = ("max_tokens", "temperature", "ignore_eos")
 
 
+def as_flag(name: str, value: object) -> str:
+    """A setting as the command line takes it: in one word, so that a value can never be read as a flag."""
+    name = name.replace("_", "-")
+    if isinstance(value, bool):
+        return f"--{name}" if value else f"--no-{name}"
+    return f"--{name}={value}"
+
+
 @dataclass(frozen=True)
 class RunSettings:
     model: str = setting(

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kvlab import KvlabError
+from kvlab.paths import user_path
 
 MAX_FILE_CHARACTERS = 256 * 2**20  # of a file that is read whole
 MAX_RECORD_CHARACTERS = 32 * 2**20  # of a line or a record of one that is streamed
@@ -39,7 +40,7 @@ def read_chunks(name: str | Path) -> Iterator[str]:
         with ExitStack() as stack:
             file: Any = sys.stdin.buffer
             if str(name) != "-":
-                file = stack.enter_context(Path(name).expanduser().open("rb"))
+                file = stack.enter_context(user_path(name).open("rb"))
             if file.peek(2).startswith(b"\x1f\x8b"):
                 file = stack.enter_context(gzip.open(file))
             encoding = _encoding(file.peek(4)[:4])

@@ -8,7 +8,7 @@ from kvlab import LLM, BlockManager, KvlabError, SamplingParams, Simulator
 from kvlab.blocks import check_invariants
 from kvlab.blocks.buddy import Buddy
 from kvlab.blocks.eviction import POLICIES, Ranked
-from kvlab.blocks.eviction.loading import make_policy, split_name
+from kvlab.blocks.eviction.loading import make_policy, split_name, split_names
 from kvlab.replay import State
 from kvlab.scenario import Player, play
 from kvlab.scenario_parser import parse
@@ -117,6 +117,7 @@ def test_a_users_mistake_is_named(tmp_path, body, message):
 
 
 def test_names_and_parameters_of_policies():
+    assert split_names("lru, /a, b/p.py:P,arc") == ["lru", "/a, b/p.py:P", "arc"]
     assert split_name("C:\\my work\\p.py:Mine")[1] == "Mine"
     with pytest.raises(KvlabError, match="Did you mean 'bonus_s'"):
         make_policy(EXAMPLE, 4, {"bonus": 1})

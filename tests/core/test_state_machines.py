@@ -7,7 +7,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from kvlab import BlockManager, KvlabError
 from kvlab.blocks import Chunk, Sequence
 from kvlab.events import Appended, Arrived, Finished
-from support.naive import Memory, NaiveEngine, solo, tokens_of
+from kvlab_experiments.soak.memory import Memory
+from support.naive import NaiveEngine, solo, tokens_of
 
 prompts = st.builds(
     lambda stem, length, tail: [stem] * length + tail,

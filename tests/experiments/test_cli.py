@@ -31,6 +31,8 @@ def test_every_engine_option_is_a_flag():
         ("run --model tiny --num-blocks 1", "but the pool has 1"),
         ("run --model tiny --out file/results", "cannot be written"),
         ("play missing.txt", "cannot be read"),
+        ("play ~draft.txt", "cannot be read"),
+        ("run --model ./nowhere --eviction-policy missing.py:Mine", "policy file"),
         ("size tiny --memory lots", "not an amount of memory"),
     ],
 )

@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 
 from kvlab import KvlabError
-from kvlab_experiments.results.folder import RunFolder
+from kvlab_experiments.results.folder import RunFolder, Status
 from kvlab_experiments.sweeps.grid import read_grid
+from kvlab_experiments.sweeps.sweep import Sweep, sweep_folder
 from support import ROOT, kvlab_command, run_kvlab
 
 SMALL = 'simulate = true\nmodel = "tiny"\nrecord = "metrics"\n'
@@ -35,6 +36,29 @@ def own_sweep(tmp_path):
     )
     (home / "own.toml").write_text(OWN, "utf-16")
     return home / "own.toml"
+
+
+def test_a_point_is_new_once_its_policy_or_its_trace_has_been_edited(own_sweep):
+    def keys():
+        return [point.key for point in read_grid(OWN, own_sweep.parent)]
+
+    for name, kept in (
+        ("own.toml", [True] * 3),
+        ("my_policy.py", [True, False, False]),
+        ("trace.csv", [False] * 3),
+    ):
+        before = keys()
+        with own_sweep.with_name(name).open("ab") as file:
+            file.write(b"\n")
+        assert [key in before for key in keys()] == kept
+
+
+@pytest.mark.parametrize(("state", "status"), [("starting", "not run"), ("cancelled", "completed")])
+def test_a_stop_counts_if_it_came_while_the_sweep_was_starting(tmp_path, state, status):
+    (folder := sweep_folder(tmp_path, "early")).path.mkdir(parents=True)
+    folder.write_status(Status(state))
+    folder.send("cancel")
+    assert [row["status"] for row in Sweep(folder, read_grid(SMALL, tmp_path)).execute(SMALL)] == [status]
 
 
 def points(results, name):

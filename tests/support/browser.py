@@ -22,21 +22,19 @@ def chromium():
         yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
 
 
-@contextmanager
 def streamlit_run_app(environment, *flags, **options):
+    command = [sys.executable, "-m", "streamlit", "run", "app"]
+    return serving(command, *flags, cwd=ROOT, env=os.environ | environment, **options)
+
+
+@contextmanager
+def serving(command, *flags, **options):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [
-        sys.executable,
-        "-m",
-        "streamlit",
-        "run",
-        "app",
-        f"--server.port={port}",
-        "--server.headless=true",
-    ]
-    with subprocess.Popen([*command, *flags], cwd=ROOT, env=os.environ | environment, **options) as server:
+    with subprocess.Popen(
+        [*command, f"--server.port={port}", "--server.headless=true", *flags], **options
+    ) as server:
         try:
             while True:
                 assert server.poll() is None

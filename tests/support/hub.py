@@ -11,7 +11,7 @@ REPO, COMMIT = "someone/small", "a" * 40
 
 
 @contextmanager
-def serve_model(folder, home, weights_take_s=0.0):
+def serve_model(folder, home, weights_take_s=0.0, cut_short=False):
     """Yields the environment that points a process at it, and the list of the paths that were asked for."""
     asked = []
 
@@ -27,6 +27,7 @@ def serve_model(folder, home, weights_take_s=0.0):
             if body is None or REPO not in self.path:
                 self.send_response(404)
                 self.send_header("X-Error-Code", "EntryNotFound" if REPO in self.path else "RepoNotFound")
+                self.send_header("X-Repo-Commit", COMMIT)
                 self.end_headers()
                 return
             self.send_response(200)
@@ -36,7 +37,7 @@ def serve_model(folder, home, weights_take_s=0.0):
             self.end_headers()
             if self.command == "GET":
                 time.sleep(weights_take_s * name.endswith(".safetensors"))
-                self.wfile.write(body)
+                self.wfile.write(body[: len(body) // 2] if cut_short and "safetensors" in name else body)
 
         do_HEAD = do_GET
 

@@ -1,77 +1,13 @@
-"""A stand-in for the model and its cache, made of plain lists, against which the bookkeeping is checked."""
+"""A stand-in for the model, against which the bookkeeping is checked."""
 
 import random
 
 from kvlab import BlockManager, SamplingParams
-from kvlab.blocks import check_invariants
 from kvlab.scheduling.request import Request, Token
 from kvlab.scheduling.scheduler import Scheduler
-from kvlab.timeline import Timeline
+from kvlab_experiments.soak.memory import Memory
 
 VOCAB = 4  # so few tokens that sequences often fill equal blocks
-
-
-class Memory:
-    """A slot holds the whole prefix of its token, as real keys and values depend on it."""
-
-    def __init__(self, manager):
-        self.manager, self.size = manager, manager.block_size
-        self.device, self.host, self.timeline = {}, {}, Timeline()
-
-    def transfer(self, transfers):
-        moves = [
-            (transfers.swap_out, self.device, self.host),
-            (transfers.swap_in, self.host, self.device),
-            (transfers.copy, self.device, self.device),
-        ]
-        for pairs, source, target in moves:
-            assert len({to for _, to in pairs}) == len(pairs), "two copies race for one block"
-            target.update({to: dict(source[block]) for block, to in pairs})
-
-    def write(self, seq, count):
-        for group, table in enumerate(seq.block_tables):
-            for position in range(seq.num_computed_tokens, seq.num_computed_tokens + count):
-                block = table[position // self.size]
-                assert self.manager.pool.blocks[block].ref_count == 1, "a write to a shared block"
-                self.device.setdefault(block, {})[position % self.size] = self.content(seq, group, position)
-        self.check_visible(seq, seq.num_computed_tokens, seq.num_computed_tokens + count)
-
-    def content(self, seq, group, position):
-        return seq.salt, group, seq.token_ids[: position + 1]
-
-    def check_visible(self, seq, first_query, end):
-        tier = self.host if seq.swapped else self.device
-        for group, (table, window) in enumerate(
-            zip(seq.block_tables, self.manager.groups.windows, strict=True)
-        ):
-            for position in range(max(0, first_query - window + 1) if window else 0, end):
-                assert position // self.size >= table.start, "a visible block was released"
-                assert tier[table[position // self.size]][position % self.size] == self.content(
-                    seq, group, position
-                )
-
-    def check(self):
-        """Counts, contents, and that the log tells the same story."""
-        manager = self.manager
-        check_invariants(manager)
-        for seq in manager.sequences.values():
-            self.check_visible(seq, seq.num_computed_tokens, seq.num_computed_tokens)
-        self.timeline.append(manager.events.copy())
-        manager.events.clear()
-        state = self.timeline.state_at(self.timeline.last_step)
-        assert state.device.free_queue() == manager.pool.free_queue()
-        for tier, pool in (state.device, manager.pool), (state.host, manager.host.pool):
-            assert tier.ref_counts == {block.id: block.ref_count for block in pool.blocks if block.ref_count}
-            assert {i: int(c.hash, 16) for i, c in tier.cached.items()} == {
-                b.id: b.key.hash for b in pool.index
-            }
-        assert {name for name, seq in state.sequences.items() if seq.tables} == set(manager.sequences)
-        for name, seq in manager.sequences.items():
-            logged = state.sequences[name]
-            assert logged.tables == {
-                (seq.swapped, group, index): block for (_, group, index), block in seq.entries()
-            }
-            assert (logged.tokens, logged.num_computed_tokens) == (seq.token_ids, seq.num_computed_tokens)
 
 
 def draw(tokens, seed, count, beams):

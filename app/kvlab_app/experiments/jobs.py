@@ -25,6 +25,7 @@ def is_live(folder: RunFolder) -> bool:
 def begin(folder: RunFolder, words: list[str], **flags: Any) -> None:
     if not is_live(folder):  # a click can arrive twice
         folder.path.mkdir(parents=True, exist_ok=True)
+        folder.commands_file.unlink(missing_ok=True)
         folder.write_status(Status("starting"))
         start(folder, words, {**flags, "out": results_folder()})
     st.rerun()

@@ -41,7 +41,11 @@ def show() -> None:
         if st.form_submit_button("Start", type="primary"):
             _start(name, text)
     with right:
-        folders = {folder.run_id: folder for folder in RunFolder.all_in(results_folder() / FOLDER)}
+        folders = {
+            own.run_id: own
+            for own in RunFolder.all_in(results_folder() / FOLDER)
+            if (own.path / TEXT).exists()
+        }
         if folders:
             newest_first = sorted(folders, key=lambda own: -(folders[own].path / TEXT).stat().st_mtime)
             _sweep(folders[st.selectbox("Sweeps", newest_first)])

@@ -15,7 +15,8 @@ from kvlab_app.launcher import launch, policies, safe_name
 from kvlab_app.runs import results_folder
 from kvlab_app.views.text import plain
 from kvlab_experiments.hit_rate.losses import first_loss
-from kvlab_experiments.hit_rate.table import FOLDER, TOTALS
+from kvlab_experiments.hit_rate.replay import OPTIMAL
+from kvlab_experiments.hit_rate.table import FOLDER, TOTALS, label_of
 from kvlab_experiments.results.tables import read_table
 from kvlab_experiments.workloads import Reading, load_workload
 from kvlab_experiments.workloads.formats import FORMATS, SECONDS
@@ -83,12 +84,12 @@ def _keep(name: str, content: bytes) -> str:
 
 def _start_hit_rates(flags: dict[str, object]) -> None:
     with st.form("hit rates"):
-        chosen = st.multiselect("Policies", [*policies(), "optimal"], ["lru", "arc", "optimal"], short_name)
+        chosen = st.multiselect("Policies", [*policies(), OPTIMAL], ["lru", "arc", OPTIMAL], short_name)
         about = "In the trace's blocks, or with a unit: 500000tokens, or 40GiB of Llama-3.1-8B's cache."
         capacity = st.text_input("Capacities", "1000, 3000, 10000, 30000", help=about)
         if st.form_submit_button("Find hit rates", type="primary"):
             rest = {name: value for name, value in flags.items() if name != "workload"}
-            allowed = ",".join(name for name in chosen if name in (*policies(), "optimal")) or "lru"
+            allowed = ",".join(name for name in chosen if name in (*policies(), OPTIMAL)) or "lru"
             words = ["hit-rate", str(flags["workload"])]
             jobs.begin(jobs.job_folder("hit-rate"), words, policy=allowed, capacity=capacity, **rest)
 
@@ -116,7 +117,7 @@ def _hit_rates() -> None:
         st.info("Hit rates show here, with the first request on which one policy loses to another.")
         return
     names = {path.name: path for path in folders}
-    folder = names[st.selectbox("Hit rates", names, format_func=lambda name: f"{name[23:]}, {name[:15]}")]
+    folder = names[st.selectbox("Hit rates", names, format_func=label_of)]
     if (
         totals := read_table(folder / TOTALS, ["policy", "capacity", "hit_rate"], dtype={"capacity": str})
     ).empty:

@@ -83,7 +83,7 @@ def _step_through(run: RunReader) -> None:
 def _blocks(run: RunReader, live: bool) -> Place:
     if run.has_events:
         return timeline([of_run(run)], run.folder.run_id, run.telling_step, live)
-    if not run.steps.empty:
+    if not run.steps.empty and not run.problem:
         st.info("This run recorded metrics only, so there are no blocks to show.")
     return Place(None, "")
 

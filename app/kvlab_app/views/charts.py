@@ -13,10 +13,15 @@ MIN_BIN_S, MOST_BINS = 0.25, 60
 Table = TypeVar("Table", pd.DataFrame, pd.Series)
 
 
+def start_of(steps: pd.DataFrame) -> float:
+    """Zero, unless these are only the latest steps of a long run."""
+    return float(steps["time_s"].iloc[0]) if steps.index[0] else 0.0
+
+
 def throughput(steps: pd.DataFrame) -> go.Figure:
     """A step's tokens are spread evenly over the time that it took, so a long prefill makes no spike."""
-    end = float(steps["time_s"].max())
-    edges = np.linspace(0, end, int(np.clip(end / MIN_BIN_S, 4, MOST_BINS)) + 1)
+    start, end = start_of(steps), float(steps["time_s"].max())
+    edges = np.linspace(start, end, int(np.clip((end - start) / MIN_BIN_S, 4, MOST_BINS)) + 1)
     ends = steps["time_s"].to_numpy(float)
     starts = ends - steps["duration_ms"].to_numpy(float) / 1000
     times = np.maximum.accumulate(np.column_stack([starts, ends]).ravel())
@@ -128,8 +133,8 @@ def memory_bar(step: pd.Series, weight_bytes: int, bytes_per_block: int, block_s
     return _figure(bars).update_layout(barmode="stack", xaxis_ticksuffix=f" {unit}")
 
 
-def on_clock(figure: go.Figure, end_s: float, time_s: float | None) -> go.Figure:
-    figure.update_xaxes(range=[0, 1.02 * end_s])
+def on_clock(figure: go.Figure, start_s: float, end_s: float, time_s: float | None) -> go.Figure:
+    figure.update_xaxes(range=[start_s, end_s + 0.02 * (end_s - start_s)])
     if time_s is not None:
         figure.add_shape(
             type="line", x0=time_s, x1=time_s, y0=0, y1=1, yref="paper", line={"color": RED, "width": 1}

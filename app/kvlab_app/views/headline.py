@@ -27,8 +27,8 @@ def headline(run: RunReader, status: Status) -> None:
         st.warning(plain(notice))
     if status.message:
         st.error(plain(status.message))
-    if run.log.problem:
-        st.warning(plain(run.log.problem))
+    if run.problem:
+        st.warning(plain(run.problem))
 
 
 def progress_bar(status: Status) -> None:

@@ -1,6 +1,7 @@
 """What paging replaced: each sequence reserves one unbroken run of memory for as long as it lives."""
 
 from collections import deque
+from collections.abc import Iterator
 
 from kvlab.blocks.block import Block
 from kvlab.blocks.buddy import Buddy, order_of
@@ -21,8 +22,8 @@ class _PlacedPool(BlockPool):
         super().__init__(num_blocks, "lru", events)
         self.blocks, self._empty, self.next_id = list(map(Block, range(num_blocks))), deque(maxlen=0), 0
 
-    def free_queue(self) -> list[int]:
-        return [block.id for block in self.blocks if not block.ref_count]
+    def free_blocks(self) -> Iterator[int]:
+        return (block.id for block in self.blocks if not block.ref_count)
 
     def take_unowned(self, needed_by: str) -> Block:
         block, self.next_id = self.blocks[self.next_id], self.next_id + 1

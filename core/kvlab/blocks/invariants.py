@@ -20,7 +20,7 @@ def check_invariants(manager: BlockManager) -> None:
             _check_tables(manager, pool, seq)
 
 
-def _require(holds: bool, rule: str) -> None:
+def require(holds: bool, rule: str) -> None:
     if not holds:
         raise InvariantError(rule)
 
@@ -32,17 +32,17 @@ def _check_counts(pool: BlockPool, owners: Counter[int]) -> None:
                 f"Block {block.id} has ref count {block.ref_count} and {owners[block.id]} owners."
             )
     unowned = [block_id for block_id in range(pool.num_blocks) if block_id not in owners]
-    _require(sorted(pool.free_queue()) == unowned, "The free queue must list each block with no owner, once.")
-    _require(pool.num_references == owners.total(), "The ref counts must add up to the pool's total.")
+    require(sorted(pool.free_queue()) == unowned, "The free queue must list each block with no owner, once.")
+    require(pool.num_references == owners.total(), "The ref counts must add up to the pool's total.")
     cached = sum(block.key is not None and block.ref_count == 0 for block in pool.blocks)
     counted = len(owners), sum(count > 1 for count in owners.values()), cached
     kept = pool.num_used, pool.num_shared, pool.num_cached
-    _require(kept == counted, f"Used, shared and cached blocks are given as {kept}, but number {counted}.")
+    require(kept == counted, f"Used, shared and cached blocks are given as {kept}, but number {counted}.")
 
 
 def _check_index(pool: BlockPool) -> None:
     keyed = [block.id for block in pool.blocks if block.key is not None]
-    _require(
+    require(
         sorted(block.id for block in pool.index) == keyed, "The index must list each block with a key, once."
     )
     for block in pool.blocks:
@@ -53,14 +53,14 @@ def _check_index(pool: BlockPool) -> None:
 def _check_tables(manager: BlockManager, pool: BlockPool, seq: Sequence) -> None:
     groups, size, computed = manager.groups, manager.block_size, seq.num_computed_tokens
     ids = [block_id for _, block_id in seq.entries()]
-    _require(len(set(ids)) == len(ids), f"Sequence {seq.id} names a block twice.")
+    require(len(set(ids)) == len(ids), f"Sequence {seq.id} names a block twice.")
     for group, table in enumerate(seq.block_tables):
         needed = groups.first_visible(group, computed), groups.blocks_for(computed)
-        _require(
+        require(
             (table.start, len(table)) == needed, f"Sequence {seq.id} must hold just the blocks it can see."
         )
     for (_, group, index), block_id in seq.entries():
         if key := pool.blocks[block_id].key:
             written = tuple(seq.token_ids[index * size : min((index + 1) * size, computed)])
             right = (key.tokens, key.salt, key.group, key.depth) == (written, seq.salt, group, index)
-            _require(right, f"Block {block_id} is cached as something other than what {seq.id} wrote to it.")
+            require(right, f"Block {block_id} is cached as something other than what {seq.id} wrote to it.")

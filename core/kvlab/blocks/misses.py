@@ -1,18 +1,10 @@
 """Why a sequence's cache hit ended where it did."""
 
 from collections import OrderedDict
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from kvlab.blocks.hashing import BlockKey
-
-Reason = Literal[
-    "caching_off",
-    "partial_block",  # every whole block hit
-    "last_token",  # the next block is cached, but one token must be computed to get logits
-    "evicted",
-    "other_salt",  # these tokens were cached under another salt
-    "new_tokens",  # no earlier sequence went on like this
-]
+from kvlab.events import Reason
 
 MIN_HISTORY = 65_536
 

@@ -1,7 +1,7 @@
 """A fixed set of blocks with ref counts. A block is in use, cached (idle but findable) or empty."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from kvlab.blocks.block import NO_REQUEST, Block, RequestInfo
@@ -47,12 +47,17 @@ class BlockPool:
 
     def free_queue(self) -> list[int]:
         """Every block with no reference, next to be taken first. Not every policy knows its order ahead."""
+        return list(self.free_blocks())
+
+    def free_blocks(self) -> Iterator[int]:
+        """The same, one at a time."""
+        yield from range(len(self.blocks), self.num_blocks)
+        yield from (block.id for block in self._empty)
         if order := getattr(self._idle, "order", None):
-            released = [*self._empty, *order()]
+            yield from (block.id for block in order())
         else:
             empty = set(self._empty)
-            released = [*self._empty, *(b for b in self.blocks if not b.ref_count and b not in empty)]
-        return [*range(len(self.blocks), self.num_blocks), *(block.id for block in released)]
+            yield from (block.id for block in self.blocks if not block.ref_count and block not in empty)
 
     def take(self, owner: Entry, cause: HoldCause, source: int | None = None) -> Block:
         """A block to write to. The caller has made sure that one is free."""

@@ -16,6 +16,17 @@ from kvlab_kernels.launcher import Launcher
 
 POOL_SHARE, POOL_LIMIT = 0.15, 4 * 2**30  # of the free memory, and in bytes
 PAGE = 4096
+CGROUP = Path("/sys/fs/cgroup")
+
+
+def _container_room() -> list[int]:
+    """What is left under a container's memory limit, if there is one. psutil sees only the host's."""
+    try:
+        limit, used = (int((CGROUP / name).read_bytes()) for name in ("memory.max", "memory.current"))
+        counts = dict(line.split() for line in (CGROUP / "memory.stat").read_bytes().splitlines())
+        return [limit - used + int(counts[b"file"])]  # cached files give way
+    except (OSError, ValueError, KeyError):
+        return []
 
 
 class CpuDevice:
@@ -26,7 +37,7 @@ class CpuDevice:
     @property
     def name(self) -> str:
         info = Path("/proc/cpuinfo")
-        lines = info.read_text(errors="replace").splitlines() if info.exists() else []
+        lines = info.read_text("utf-8", "replace").splitlines() if info.exists() else []
         names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
         return names[0] if names else platform.processor() or platform.machine()
 
@@ -34,7 +45,7 @@ class CpuDevice:
         return psutil.virtual_memory().total
 
     def free_memory(self) -> int:
-        return psutil.virtual_memory().available
+        return min([psutil.virtual_memory().available, *_container_room()])
 
     def pool_bytes(self, utilization: float) -> int:
         return min(int(self.free_memory() * POOL_SHARE), POOL_LIMIT)

@@ -1,4 +1,4 @@
-"""When a GPU lets us down: what happened, and which option to set."""
+"""When a device lets us down: what happened, and which option to set."""
 
 import os
 import shutil
@@ -22,7 +22,12 @@ def _out_of_memory(error: Exception) -> bool:
 def out_of_memory_explained() -> Iterator[None]:
     try:
         yield
-    except RuntimeError as error:
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error):
+            raise KvlabError(
+                "The host ran out of memory. Use a smaller model or pool, or lower max_num_seqs or "
+                "max_num_batched_tokens."
+            ) from error
         if not _out_of_memory(error):
             raise
         said = ". ".join(str(error).partition("\n")[0].split(". ")[:3])

@@ -1,22 +1,29 @@
 """Downloads from the Hugging Face hub. Only settings, tokenizers and safetensors: nothing that can be run."""
 
 import io
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import HfApi, hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
+from huggingface_hub.errors import (
+    EntryNotFoundError,
+    GatedRepoError,
+    HFValidationError,
+    RepositoryNotFoundError,
+)
 from tqdm import tqdm
 
 from kvlab.errors import KvlabError
 from kvlab.models.files import INDEX, WEIGHTS, weight_files
 from kvlab.progress import OnProgress, Progress
 
+TOKENIZER = "tokenizer.json"
 _SMALL_FILES = (
     "generation_config.json",
     "chat_template.jinja",
     "tokenizer_config.json",
-    "tokenizer.json",
+    TOKENIZER,
     INDEX,
 )
 
@@ -37,13 +44,17 @@ def fetch_rest(repo: str, folder: Path, with_weights: bool, on_progress: OnProgr
     def missing_weights() -> list[str]:
         return [name for name in weight_files(folder) if with_weights and not (folder / name).exists()]
 
-    if (folder / "tokenizer.json").exists() and not missing_weights():
+    # The hub's cache also remembers the files that it was told do not exist.
+    if try_to_load_from_cache(repo, TOKENIZER, revision=folder.name) and not missing_weights():
         return
     try:
         offered = HfApi().list_repo_files(repo, revision=folder.name)
         for name in _SMALL_FILES:
             if name in offered:
                 _download(repo, name, folder.name, on_progress)
+        if TOKENIZER not in offered:
+            with suppress(EntryNotFoundError):
+                _download(repo, TOKENIZER, folder.name, on_progress)
         if WEIGHTS in offered or INDEX in offered:
             for name in missing_weights():
                 _download(repo, name, folder.name, on_progress)

@@ -11,6 +11,7 @@ from kvlab.models.builtin import PRESETS, TINY_MODELS
 from kvlab.models.config import ModelConfig
 from kvlab.models.files import read_json
 from kvlab.models.tokenizer import Tokenizer, byte_tokenizer, load_tokenizer
+from kvlab.paths import user_path
 from kvlab.progress import OnProgress, ignore
 
 
@@ -65,7 +66,7 @@ def _locate(name: str, on_progress: OnProgress) -> tuple[dict[str, Any], Path | 
     """Its config.json, its folder, and whether that is the hub's."""
     if built_in := TINY_MODELS.get(name) or PRESETS.get(name.lower()):
         return built_in, None, False
-    path = Path(name).expanduser()
+    path = user_path(name)
     if name and path.exists():
         file = path / "config.json" if path.is_dir() else path
         return read_json(file), file.parent, False

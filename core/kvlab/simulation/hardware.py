@@ -9,6 +9,7 @@ from kvlab.checks import check_number
 from kvlab.config import DTYPES
 from kvlab.errors import KvlabError, check_names, unknown
 from kvlab.models.files import read_json
+from kvlab.paths import user_path
 
 FORMAT_VERSION = 1
 # Assumptions, not measurements: the shares of a data sheet's peaks that a good engine gets.
@@ -77,6 +78,6 @@ def find_hardware(name: str) -> Hardware:
     """A preset, or a file that `kvlab calibrate` wrote."""
     if name.lower() in HARDWARE:
         return HARDWARE[name.lower()]
-    if not (path := Path(name).expanduser()).suffix and not path.exists():
+    if not (path := user_path(name)).suffix and not path.exists():
         raise unknown("hardware", name, HARDWARE)
     return Hardware.from_json(read_json(path))

@@ -17,6 +17,7 @@ import psutil
 from kvlab import EngineConfig, KvlabError
 from kvlab_experiments.bench.timing import Figure
 from kvlab_experiments.results.folder import RunFolder
+from kvlab_experiments.settings import as_flag
 
 SAMPLE_EVERY_S, POOL_TOKENS = 0.01, 2048
 ONE_TOKEN = "--workload synthetic --limit 1 --input-tokens 64 --output-tokens 1"
@@ -30,7 +31,7 @@ def start(model: str, config: EngineConfig) -> Iterator[Figure]:
     flags = [
         "--model",
         model,
-        *(_flag(*item) for item in asdict(config).items() if item not in defaults.items()),
+        *(as_flag(*item) for item in asdict(config).items() if item not in defaults.items()),
     ]
     with tempfile.TemporaryDirectory() as folder:
         kernels = str(Path(folder, "kernels"))  # empty at first, so that everything is compiled
@@ -46,15 +47,10 @@ def start(model: str, config: EngineConfig) -> Iterator[Figure]:
         yield Figure("peak host memory, beyond the pool", (row["peak_bytes"] - pool) / 1e9, "GB")
 
 
-def _flag(name: str, value: object) -> str:
-    name = name.replace("_", "-")
-    return f"--{'' if value else 'no-'}{name}" if isinstance(value, bool) else f"--{name}={value}"
-
-
 def _measure(flags: list[str], folder: Path, environment: dict[str, str]) -> dict[str, Any]:
     """The run's summary, the seconds until that was written, and its largest resident size."""
     place = ["--out", str(folder.parent), "--run-id", folder.name]
-    command = [sys.executable, "-m", "kvlab_experiments", "run", *flags, *place]
+    command = [sys.executable, "-P", "-m", "kvlab_experiments", "run", *flags, *place]
     began, peak, summary = time.time(), 0, RunFolder(folder).summary_file
     with tempfile.TemporaryFile() as errors:
         with psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=errors) as child:

@@ -53,7 +53,7 @@ def against_transformers(
     """In a process of its own, since it takes all the memory that it finds and cannot be cut short."""
     model = {"config": config, "device": device, "dtype": dtype}
     job = {**model, "requests": requests, "temperature": TEMPERATURE, "limit_s": PEER_LIMIT_S}
-    command = [sys.executable, "-m", "kvlab_experiments.bench.peer"]
+    command = [sys.executable, "-P", "-m", "kvlab_experiments.bench.peer"]
     try:
         done = subprocess.run(
             command,

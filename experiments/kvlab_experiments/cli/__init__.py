@@ -1,6 +1,7 @@
 """The `kvlab` command. A subcommand imports what it needs when it runs, so `--help` is instant."""
 
 import io
+import os
 import sys
 
 import typer
@@ -16,6 +17,7 @@ from kvlab_experiments.cli.play import play
 from kvlab_experiments.cli.run import rerun, run
 from kvlab_experiments.cli.selftest import selftest
 from kvlab_experiments.cli.size import size
+from kvlab_experiments.cli.soak import soak
 from kvlab_experiments.cli.study import study
 from kvlab_experiments.cli.sweep import sweep
 from kvlab_experiments.cli.teaching import check, exercises, grade, lab
@@ -42,6 +44,7 @@ for command in (
     perplexity,
     selftest,
     bench,
+    soak,
 ):
     app.command()(command)
 for command in (exercises, grade, lab, check):
@@ -49,10 +52,19 @@ for command in (exercises, grade, lab, check):
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() == "ascii":  # it could not so much as name a folder with an accent
+        os.execve(
+            sys.executable,
+            [sys.executable, "-X", "utf8", *sys.orig_argv[1:]],
+            os.environ | {"PYTHONUTF8": "1"},
+        )
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a console that is not UTF-8 is no reason to fail
+        # A console that is not UTF-8 is no reason to fail, and CSV that goes to a file is UTF-8 anywhere.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
         app(prog_name="kvlab")
-    except KvlabError as error:
-        print(f"Error: {error}", file=sys.stderr)
+    except (KvlabError, OSError, MemoryError) as error:
+        said = "There is not enough memory for this." if isinstance(error, MemoryError) else error
+        print(f"Error: {said}", file=sys.stderr)
         sys.exit(2)

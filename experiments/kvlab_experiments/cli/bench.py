@@ -9,6 +9,7 @@ import typer
 
 from kvlab import KvlabError
 from kvlab.errors import check_names
+from kvlab.paths import user_path
 from kvlab_experiments.cli.engine_options import engine_config, with_engine_options
 from kvlab_experiments.cli.selftest import Model
 
@@ -30,7 +31,7 @@ def bench(
     from kvlab_experiments.results.shared_table import append_row
     from kvlab_experiments.subject import Subject
 
-    subject, table = Subject(model, config), out.expanduser() / "bench.csv"
+    subject, table = Subject(model, config), user_path(out) / "bench.csv"
     try:
         table.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from kvlab import KvlabError
+from kvlab.paths import user_path
 
 
 def calibrate(
@@ -15,9 +16,9 @@ def calibrate(
     """Fit the simulator's cost model to measured runs."""
     from kvlab_experiments.calibrate import calibrate
 
-    fit = calibrate(runs)
+    fit = calibrate([*map(user_path, runs)])
     try:
-        fit.hardware.save(out)
+        fit.hardware.save(user_path(out))
     except OSError as error:
         raise KvlabError(f"{out} cannot be written: {error.strerror}.") from error
     print(f"Fitted to {fit.steps:,} steps. The median one is off by {fit.median_error:.1%}.")

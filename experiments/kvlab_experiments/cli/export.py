@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from kvlab import KvlabError
 from kvlab.errors import check_names
+from kvlab.paths import user_path
 
 SUFFIXES = {"html": ".html", "events": "-events.csv", "perfetto": ".perfetto.json"}
 
@@ -26,7 +27,12 @@ def export(
     from kvlab_experiments.results.reader import RunReader
     from kvlab_experiments.viewer import show
 
-    out = out or Path(f"{source.resolve().name if source.is_dir() else source.stem}{SUFFIXES[to]}")
+    source = user_path(source)
+    out = (
+        user_path(out)
+        if out
+        else Path(f"{source.resolve().name if source.is_dir() else source.stem}{SUFFIXES[to]}")
+    )
     if out.resolve() in (path.resolve() for path in (source, *(source / name for name in FILES))):
         raise KvlabError(f"{out} is the source itself, or part of it. Name another file with --out.")
     if to == "html":
@@ -35,7 +41,8 @@ def export(
         return
     folder = RunFolder.existing(source)
     try:
-        (exports.write_block_events if to == "events" else exports.write_perfetto)(RunReader(folder), out)
+        write = exports.write_block_events if to == "events" else exports.write_perfetto
+        write(run := RunReader(folder), out)
     except OSError as error:
         raise KvlabError(f"{out} cannot be written: {error.strerror}.") from error
-    print(f"Wrote {out}.")
+    print(f"Wrote {out}. {run.problem or ''}".strip())

@@ -10,9 +10,10 @@ import typer
 from typer import Argument, Option
 
 from kvlab import KvlabError
-from kvlab.blocks.eviction.loading import POLICIES, parse_params
+from kvlab.blocks.eviction.loading import POLICIES, parse_params, split_names
 from kvlab.cache import CacheSpec
 from kvlab.models.source import open_model, read_config
+from kvlab.paths import user_path
 from kvlab_experiments.cli.engine_options import with_settings
 from kvlab_experiments.cli.run import CANCELLED, ParentPid, is_gone
 from kvlab_experiments.settings import READING, SYNTHETIC, RunSettings
@@ -46,7 +47,7 @@ def hit_rate(
 
     gc.set_threshold(200_000)  # a trace is many small objects and no cycles
     settings = RunSettings.from_flat(workload=trace, **options)
-    names = [name.strip() if ":" in name else name.strip().lower() for name in policy.split(",")]
+    names = [name if ":" in name else name.lower() for name in split_names(policy) or [policy]]
     policies = table.share_out(names, parse_params(settings.engine.policy_params))
     workload, tokenizer = settings.load_workload(), None
     if workload.has_text and not (
@@ -59,7 +60,7 @@ def hit_rate(
     capacities = [
         table.parse_capacity(text, blocks.block_tokens, bytes_per_token) for text in capacity.split(",")
     ]
-    folder = table.new_folder(out.expanduser(), workload.name) if out else None
+    folder = table.new_folder(user_path(out), workload.name) if out else None
     rows = table.hit_rates(blocks, policies, list(dict.fromkeys(capacities)), warmup, folder)
     writer = csv.writer(sys.stdout, lineterminator="\n")
     try:

@@ -11,6 +11,7 @@ import typer
 from typer import Option
 
 from kvlab import KvlabError
+from kvlab.paths import user_path
 from kvlab_experiments.cli.engine_options import with_settings
 from kvlab_experiments.settings import RunSettings
 
@@ -40,7 +41,7 @@ def rerun(
     """Repeat a run from its folder. A simulated one gives the same counts."""
     from kvlab_experiments.rerun import settings_to_repeat
 
-    _record(settings_to_repeat(folder.expanduser(), eviction_policy, model), out)
+    _record(settings_to_repeat(user_path(folder), eviction_policy, model), out)
 
 
 def _record(
@@ -56,7 +57,7 @@ def _record(
     should_stop = stop_signal(parent_pid)
     try:
         with Display() as display:
-            recording = Run(settings, out.expanduser(), run_id, display.progress, display.note, should_stop)
+            recording = Run(settings, user_path(out), run_id, display.progress, display.note, should_stop)
             row = recording.execute(queue)
     except OSError as error:
         raise KvlabError(f"The run's files cannot be read or written: {error}") from error

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from kvlab import KvlabError
+from kvlab.paths import user_path
 from kvlab.progress import Progress
 from kvlab_experiments.cli.run import CANCELLED, Out, ParentPid, stop_signal
 
@@ -29,7 +30,7 @@ def study(
     if name is None:
         print("\n".join(f"{key:<20}{own.question}" for key, own in STUDIES.items()))
         return
-    should_stop, out = stop_signal(parent_pid), out.expanduser()
+    should_stop, out = stop_signal(parent_pid), user_path(out)
 
     def on_progress(progress: Progress) -> None:
         display.progress(progress)

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from kvlab import KvlabError
+from kvlab.paths import user_path
 from kvlab_experiments.cli.run import CANCELLED, Out, ParentPid, stop_signal
 from kvlab_experiments.text_files import read_text
 
@@ -29,7 +30,7 @@ def sweep(
     if file.name == TEXT and (home / HOME).exists():  # the copy in a results folder
         name, home = home.name, Path(read_text(home / HOME))
     points = read_grid(text, home, None if allowed_policies is None else json.loads(allowed_policies))
-    folder, should_stop = sweep_folder(out.expanduser(), name), stop_signal(parent_pid)
+    folder, should_stop = sweep_folder(user_path(out), name), stop_signal(parent_pid)
     try:
         folder.path.mkdir(parents=True, exist_ok=True)
         (folder.path / HOME).write_text(str(home), "utf-8")

@@ -58,6 +58,12 @@ def new_folder(results: Path, trace_name: str) -> Path:
     return results / FOLDER / f"{datetime.now():%Y%m%d-%H%M%S-%f} {name}"
 
 
+def label_of(folder_name: str) -> str:
+    """The trace and the time in a name from `new_folder`."""
+    when, _, trace_name = folder_name.partition(" ")
+    return f"{trace_name}, {when.rpartition('-')[0]}"
+
+
 def hit_rates(
     trace: BlockTrace,
     policies: dict[str, dict[str, Any]],

@@ -3,7 +3,6 @@
 import json
 import os
 import sqlite3
-from array import array
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import lru_cache
@@ -12,11 +11,14 @@ from pathlib import Path
 import xxhash
 
 from kvlab import KvlabError
-from kvlab.events import Appended, Arrived, Event, from_json, to_json
+from kvlab.blocks.manager import MAX_BLOCKS
+from kvlab.events import Appended, Arrived, BlockEvent, Event, PoolCreated, from_json, to_json
 from kvlab.timeline import Timeline
-from kvlab_experiments.results.folder import FORMAT_VERSION, LineFollower, check_version
+from kvlab_experiments.results.folder import FORMAT_VERSION, check_version
+from kvlab_experiments.results.shapes import misfit_field
+from kvlab_experiments.results.shared_files import LineFollower
 
-INDEX_FILE, INDEX_VERSION = "index.sqlite", 1
+INDEX_FILE, INDEX_VERSION = "index.sqlite", 2
 WORTH_AN_INDEX = 2**21  # bytes of log
 STEPS_KEPT = 256
 _BAD_RECORD = ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError
@@ -26,7 +28,7 @@ class EventWriter:
     """A token's text goes into the log when it first appears, so that a reader needs no tokenizer."""
 
     def __init__(self, path: Path, piece: Callable[[int], str] | None) -> None:
-        self._file, self._piece = path.open("wb", buffering=0), piece
+        self._file, self._piece = path.open("wb"), piece
         self._seen: set[int] = set()
         self._step = 0
         self._write({"format_version": FORMAT_VERSION})
@@ -49,6 +51,7 @@ class EventWriter:
 
     def _write(self, record: dict) -> None:
         self._file.write(json.dumps(record, separators=(",", ":")).encode() + b"\n")
+        self._file.flush()
 
 
 class EventReader:
@@ -62,10 +65,11 @@ class EventReader:
         self.problem: str | None = None
         self._path, self._index_file = path, path.with_name(INDEX_FILE)
         self._follower, self._line = LineFollower(path), 0
-        self._offsets = array("q")  # of each step's line
+        self._pool: PoolCreated | None = None
         self._read_step = lru_cache(STEPS_KEPT)(self._read_from_disk)
         saved = self._open_saved()
         self.timeline, self._saved = saved or Timeline(self._read_step), saved is not None
+        self.timeline.index.execute("create table if not exists lines (step integer primary key, at integer)")
 
     def refresh(self) -> None:
         if self.problem or self._saved:
@@ -84,12 +88,12 @@ class EventReader:
         if self._saved or self._follower.offset < WORTH_AN_INDEX:
             return
         draft, self._saved = self._index_file.with_name(f".{INDEX_FILE}.{os.getpid()}"), True
-        about = self._fingerprint(), self._offsets.tobytes(), json.dumps([self.pieces, self.problem])
+        about = self._fingerprint(), json.dumps([self.pieces, self.problem])
         try:
             self.timeline.index.commit()
             with closing(sqlite3.connect(draft)) as copy:
                 self.timeline.index.backup(copy)
-                copy.execute("create table log as select ? as fingerprint, ? as offsets, ? as rest", about)
+                copy.execute("create table log as select ? as fingerprint, ? as rest", about)
                 copy.commit()
             draft.replace(self._index_file)
         except (OSError, sqlite3.Error):
@@ -100,15 +104,15 @@ class EventReader:
         try:
             uri = f"{self._index_file.resolve().as_uri()}?mode=ro"
             index = sqlite3.connect(uri, uri=True, check_same_thread=False)
-            fingerprint, offsets, rest = index.execute("select * from log").fetchone()
+            fingerprint, rest = index.execute("select * from log").fetchone()
             if fingerprint != self._fingerprint():
                 index.close()
                 return None
             timeline, (pieces, problem) = Timeline(self._read_step, index), json.loads(rest)
+            pieces = {int(token): text for token, text in pieces.items()}
         except (OSError, sqlite3.Error, *_BAD_RECORD):
             return None
-        self._offsets.frombytes(offsets)
-        self.pieces, self.problem = {int(token): text for token, text in pieces.items()}, problem
+        self.pieces, self.problem = pieces, problem
         return timeline
 
     def _fingerprint(self) -> str:
@@ -122,13 +126,30 @@ class EventReader:
             check_version(record, self._path)
             return
         self.pieces.update({int(token): str(text) for token, text in record.get("pieces", {}).items()})
-        self.timeline.append([from_json(event) for event in record["events"]])
-        self._offsets.append(offset)
+        self.timeline.append([self._checked(from_json(event)) for event in record["events"]])
+        self.timeline.index.execute("insert into lines values (?, ?)", (self.timeline.last_step, offset))
+
+    def _checked(self, event: Event) -> Event:
+        """Once, as the log is indexed. The views then rely on its types and bounds."""
+        if wrong := misfit_field(event):
+            raise ValueError(f"{wrong} of {type(event).__name__} is not as kvlab wrote it")
+        if isinstance(event, PoolCreated):
+            self._pool = event
+            sizes = event.num_blocks, event.num_host_blocks + 1, event.block_size, len(event.windows)
+            if not all(0 < size <= MAX_BLOCKS + 1 for size in sizes):
+                raise ValueError("kvlab makes no pool of that size")
+        elif isinstance(event, BlockEvent) and self._pool:
+            size = self._pool.num_host_blocks if event.host else self._pool.num_blocks
+            if event.block >= size or getattr(event, "group", 0) >= len(self._pool.windows):
+                raise ValueError(f"the pool has no such block as {event.block}")
+        return event
 
     def _read_from_disk(self, step: int) -> list[Event]:
         try:
             with self._path.open("rb") as file:
-                file.seek(self._offsets[step])
+                file.seek(
+                    self.timeline.index.execute("select at from lines where step = ?", [step]).fetchone()[0]
+                )
                 return [from_json(event) for event in json.loads(file.readline())["events"]]
-        except (OSError, *_BAD_RECORD) as error:
+        except (OSError, sqlite3.Error, *_BAD_RECORD) as error:
             raise KvlabError(f"Step {step} of {self._path} can no longer be read: {error}") from error

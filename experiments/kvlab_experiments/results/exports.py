@@ -16,12 +16,22 @@ EVENT_COLUMNS = (
     *("step", "time_s", "event", "block", "host", "seq", "group", "index", "cause", "source"),
     *("hash", "parent", "depth", "policy"),
 )
+_TIMED = [
+    "request_id",
+    "arrival_s",
+    "ttft_ms",
+    "e2el_ms",
+    "input_tokens",
+    "output_tokens",
+    "cached_tokens",
+    "preemptions",
+]
 ENGINE, REQUESTS = 1, 2  # Perfetto's processes
 
 
 def write_block_events(run: RunReader, path: Path) -> None:
     if not run.has_events:
-        raise KvlabError(run.log.problem or f"Run {run.folder.run_id} recorded no events.")
+        raise KvlabError(run.problem or f"Run {run.folder.run_id} recorded no events.")
     times = dict(zip(run.steps["step"], run.steps["time_s"], strict=True))
     with closing(TableWriter(path, EVENT_COLUMNS)) as table:
         for step in range(run.last_step + 1):
@@ -45,7 +55,7 @@ def _trace(run: RunReader) -> Iterator[dict[str, Any]]:
     for pid, name in (ENGINE, f"{run.title}. {provenance(run.about)}"), (REQUESTS, "Requests"):
         yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
     steps: Any = run.steps.itertuples()
-    requests: Any = run.requests.dropna(subset="ttft_ms").itertuples()
+    requests: Any = run.requests.dropna(subset=_TIMED).itertuples()
     end = 0
     for step in steps:
         # Rounding must not let a step overlap the one before, which Perfetto would drop.

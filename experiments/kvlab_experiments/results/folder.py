@@ -4,22 +4,43 @@ import json
 import os
 import re
 import secrets
-import time
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import psutil
 
 from kvlab import KvlabError
 from kvlab.models.files import read_json
 from kvlab.progress import Progress
+from kvlab_experiments.results.shapes import misfit, misfit_field
+from kvlab_experiments.results.shared_files import replace_file
 
 FORMAT_VERSION = 1
 LIVE_STATES = ("queued", "starting", "running")
+# What readers rely on in run.json.
+_ABOUT = {
+    "mode": Literal["measured", "simulated"],
+    "started": str,
+    "workload_name": str,
+    "settings": {"model": str, "record": str},
+}
+_SETUP = {
+    "device_name": str,
+    "graphs": Literal["cuda", "replay", "off"],
+    "bytes_per_block": int,
+    "weight_bytes": int,
+    "notices": list[str],
+    "config": {
+        "backend": Literal["auto", "cpu", "triton", "reference"],
+        "num_blocks": int,
+        "block_size": int,
+        "kv_cache_dtype": str,
+        "num_threads": int | None,
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -91,7 +112,12 @@ class RunFolder:
 
     def settings(self) -> dict[str, Any]:
         """Empty until the run has written them."""
-        return _read_versioned(self.settings_file) if self.settings_file.exists() else {}
+        if not self.settings_file.exists():
+            return {}
+        about = _read_versioned(self.settings_file)
+        if wrong := misfit(about, _ABOUT | ({} if about.get("setup") is None else {"setup": _SETUP})):
+            raise KvlabError(f"{self.settings_file} is not as kvlab wrote it: {wrong} is missing or wrong.")
+        return about
 
     def write_summary(self, row: dict[str, Any]) -> None:
         _write_json(self.summary_file, row)
@@ -119,24 +145,14 @@ class RunFolder:
         stored = _read_versioned(self.status_file)
         try:
             stored["progress"] = stored.get("progress") and Progress(**stored["progress"])
-            return Status(**{part.name: stored[part.name] for part in fields(Status) if part.name in stored})
+            status = Status(
+                **{part.name: stored[part.name] for part in fields(Status) if part.name in stored}
+            )
         except TypeError as error:
             raise KvlabError(f"{self.status_file} is not the status of a run.") from error
-
-
-class LineFollower:
-    """Reads a file that another process appends to. A line that is still being written waits its turn."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self.offset = path, 0
-
-    def new_lines(self) -> Iterator[tuple[int, bytes]]:
-        """Each with its offset in the file."""
-        with suppress(FileNotFoundError), self._path.open("rb") as file:
-            file.seek(self.offset)
-            while (line := file.readline()).endswith(b"\n"):
-                self.offset += len(line)
-                yield self.offset - len(line), line
+        if wrong := misfit_field(status):
+            raise KvlabError(f"{self.status_file} is not the status of a run: {wrong} is wrong.")
+        return status
 
 
 def timestamp() -> str:
@@ -148,19 +164,6 @@ def check_version(record: dict[str, Any], path: Path) -> None:
         raise KvlabError(
             f"{path} has format version {version}, and this kvlab reads {FORMAT_VERSION}. Upgrade kvlab."
         )
-
-
-def replace_file(path: Path, data: bytes) -> None:
-    """A reader sees the old content or the new, never a part."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_bytes(data)
-    for _ in range(20):
-        try:
-            draft.replace(path)
-            return
-        except PermissionError:  # Windows refuses while a reader has the file open
-            time.sleep(0.05)
-    draft.replace(path)
 
 
 def _write_json(path: Path, record: dict[str, Any]) -> None:
@@ -178,5 +181,5 @@ def _is_alive(status: Status) -> bool:
         return (
             abs(process.create_time() - status.pid_created) < 2 and process.status() != psutil.STATUS_ZOMBIE
         )
-    except psutil.Error:
+    except (psutil.Error, OverflowError):
         return False

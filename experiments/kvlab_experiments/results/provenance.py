@@ -16,7 +16,7 @@ def provenance(about: dict[str, Any]) -> str:
         return f"Simulated for {setup['device_name']}. No model ran. {pool}"
     threads = config["num_threads"]
     return (
-        f"Measured on {setup['device_name']}: {_KERNELS[config['backend']]} {_GRAPHS[setup['graphs']]}"
-        + (f", {threads} thread{'s' if threads > 1 else ''}" if config["backend"] == "cpu" else "")
+        f"Measured on {setup['device_name']}: {_KERNELS.get(config['backend'])} {_GRAPHS[setup['graphs']]}"
+        + (f", {threads} thread{'s' if threads != 1 else ''}" if config["backend"] == "cpu" else "")
         + f". {pool}"
     )

@@ -1,6 +1,7 @@
 """Writes a run's steps and requests as they happen, and keeps what its summary needs."""
 
 from array import array
+from contextlib import closing
 from itertools import pairwise
 
 from kvlab import RequestOutput
@@ -82,8 +83,8 @@ class Recorder:
         self._add({"request_id": request_id, "status": status, "error": why, **counts}, "")
 
     def close(self) -> None:
-        self._requests.close()
-        self._steps.close()
+        with closing(self._requests):
+            self._steps.close()
 
     def _add(self, row: Row, text: str) -> None:
         self.requests.append(row)

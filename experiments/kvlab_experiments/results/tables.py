@@ -32,18 +32,22 @@ class TableWriter:
     """Each row is written whole and at once, so the file can be read while it grows."""
 
     def __init__(self, path: Path, columns: Sequence[str]) -> None:
-        self._columns, self._file = columns, path.open("wb", buffering=0)
-        self._file.write(encode([columns]))
+        self._columns, self._file = columns, path.open("wb")
+        self._write(encode([columns]))
 
     def write(self, row: Row) -> None:
-        self._file.write(encode([[cell(row.get(name)) for name in self._columns]]))
+        self.write_many([map(row.get, self._columns)])
 
     def write_many(self, rows: Iterable[Iterable[Any]]) -> None:
         """Each has its values in the order of the columns."""
-        self._file.write(encode(map(cell, row) for row in rows))
+        self._write(encode(map(cell, row) for row in rows))
 
     def write_lines(self, text: str) -> None:
-        self._file.write(text.encode())
+        self._write(text.encode())
+
+    def _write(self, data: bytes) -> None:
+        self._file.write(data)
+        self._file.flush()  # which raises on a full disk, where an unbuffered write would just be short
 
     def close(self) -> None:
         self._file.close()

@@ -1,10 +1,14 @@
 """A sweep file: a setting with one value is fixed, and one with a list is an axis."""
 
+import hashlib
 import json
 import math
 import tomllib
+from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -22,17 +26,20 @@ from kvlab.blocks.eviction.loading import (
 )
 from kvlab.checks import check_integer
 from kvlab.errors import check_names
+from kvlab.paths import user_path
 from kvlab_experiments.settings import RunSettings
 from kvlab_experiments.workloads.records import without_fence
 
 FORMAT_VERSION, MAX_POINTS = 1, 100_000
 PARAMS = "policy_params"
 _SECTIONS, _FILES = ("base", "grid", "fixed", "sweep"), ("workload", "model", "hardware", "answers_from")
+Values = dict[str, Any]
+Policies = dict[str, tuple[str, list[str]]]
 
 
 @dataclass(frozen=True)
 class Point:
-    key: str  # follows from its settings, so it stays when the grid grows
+    key: str  # follows from its settings and their files, so it stays when the grid grows
     axes: dict[str, Any]
     values: dict[str, Any]  # for RunSettings.from_flat
 
@@ -49,9 +56,9 @@ def read_grid(text: str, home: Path, allowed_policies: Collection[str] | None = 
     """
     try:
         entries = list(_entries(tomllib.loads(without_fence(text))))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise KvlabError(f"The sweep is not valid TOML: {error}.") from None
-    if repeated := [name for name, _ in entries if sum(name == other for other, _ in entries) > 1]:
+    if repeated := [name for name, count in Counter(name for name, _ in entries).items() if count > 1]:
         raise KvlabError(f"The sweep sets {repeated[0]} twice.")
     given = dict(entries)
     if (version := given.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
@@ -67,32 +74,46 @@ def read_grid(text: str, home: Path, allowed_policies: Collection[str] | None = 
     check_names("policy parameter", _params(given), taken)
 
     points: dict[str, Point] = {}
+    checksum = cache(_checksum)
     for repeat, *combination in product(range(repeats), *axes.values()):
-        own = dict(zip(axes, combination, strict=True))
-        values = {
-            name: _beside(home, value) if name in _FILES else value for name, value in (given | own).items()
-        }
-        values["eviction_policy"], accepted = policies[str(values.get("eviction_policy", "lru"))]
-        # A policy that does not take a parameter runs once for all of its values.
-        params = {name: value for name, value in _params(values).items() if name in accepted}
-        own = {
-            name: value for name, value in own.items() if "." not in name or name.partition(".")[2] in params
-        }
-        values = {name: value for name, value in values.items() if not name.startswith(f"{PARAMS}.")}
-        values[PARAMS] = params or None
+        own, values = _settle(dict(zip(axes, combination, strict=True)), given, home, policies)
         try:
-            settings = RunSettings.from_flat(**values)
+            identity = _changed(RunSettings.from_flat(**values))
         except KvlabError as error:
-            if len(axes) and not str(error).startswith("Unknown"):
-                settings = None  # it fails alone, when its turn comes
-            else:
+            if not axes or str(error).startswith("Unknown"):
                 raise
-        content = json.dumps(
-            [_changed(settings) if settings else values, repeat], sort_keys=True, default=str
-        )
+            identity = values  # it fails alone, when its turn comes
+        policy_file = values["eviction_policy"].rpartition(":")[0]
+        files = [
+            checksum(str(name)) for name in (policy_file, values.get("workload"), values.get("hardware"))
+        ]
+        content = json.dumps([identity, files, repeat], sort_keys=True, default=str)
         key = xxhash.xxh3_64_hexdigest(content.encode())[:12]
         points.setdefault(key, Point(key, own | {"repeat": repeat}, values))
     return list(points.values())
+
+
+def _settle(axes: Values, given: Values, home: Path, policies: Policies) -> tuple[Values, Values]:
+    """One combination's axes and settings. A policy that lacks a parameter runs once for all its values."""
+    values = {
+        name: _beside(home, value) if name in _FILES else value for name, value in (given | axes).items()
+    }
+    values["eviction_policy"], accepted = policies[str(values.get("eviction_policy", "lru"))]
+    params = {name: value for name, value in _params(values).items() if name in accepted}
+    axes = {
+        name: value for name, value in axes.items() if "." not in name or name.partition(".")[2] in params
+    }
+    values = {name: value for name, value in values.items() if not name.startswith(f"{PARAMS}.")}
+    return axes, values | {PARAMS: params or None}
+
+
+def _checksum(name: str) -> str | None:
+    """Of a file's content, so that a point runs again once its trace or its policy has been edited."""
+    with suppress(OSError, ValueError):
+        if (path := user_path(name)).is_file():
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
+    return None
 
 
 def _entries(table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -113,7 +134,7 @@ def _params(values: dict[str, Any]) -> dict[str, Any]:
     return {name.partition(".")[2]: value for name, value in values.items() if name.startswith(f"{PARAMS}.")}
 
 
-def _policies(names: Any, home: Path, allowed: Collection[str] | None) -> dict[str, tuple[str, list[str]]]:
+def _policies(names: Any, home: Path, allowed: Collection[str] | None) -> Policies:
     """For each as it is written: its full name, and its parameters."""
     found = {}
     for name in map(str, names if isinstance(names, list) else [names]):
@@ -134,7 +155,7 @@ def _policies(names: Any, home: Path, allowed: Collection[str] | None) -> dict[s
 
 
 def _beside(home: Path, name: Any) -> str:
-    path = Path(str(name)).expanduser()
+    path = user_path(str(name))
     is_file = path.suffix or len(path.parts) > 1  # a folder named like a built-in does not hide it
     return str(found.resolve()) if is_file and (found := home / path).exists() else str(name)
 

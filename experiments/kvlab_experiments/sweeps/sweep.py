@@ -12,7 +12,8 @@ from filelock import FileLock, Timeout
 from kvlab import KvlabError
 from kvlab.cores import usable_cores
 from kvlab.progress import OnProgress, Progress, ignore
-from kvlab_experiments.results.folder import RunFolder, Status, replace_file
+from kvlab_experiments.results.folder import RunFolder, Status
+from kvlab_experiments.results.shared_files import replace_file
 from kvlab_experiments.results.tables import Row, cell, encode
 from kvlab_experiments.sweeps.cluster import RunPoint, on_cluster
 from kvlab_experiments.sweeps.grid import Point
@@ -45,12 +46,14 @@ class Sweep:
         try:
             with FileLock(self.folder.path / ".lock", timeout=0):
                 replace_file(self.folder.path / TEXT, text.encode())
-                self.folder.commands_file.unlink(missing_ok=True)
                 return self._execute(jobs, ray_address)
         except Timeout:
             raise KvlabError(f"The sweep {self.folder.run_id} is going on already.") from None
 
     def _execute(self, jobs: int | None, ray_address: str | None) -> list[Row]:
+        if not (self.folder.status_file.exists() and self.folder.status().live):
+            # A Stop that an earlier start obeyed. If the status is live, a page has just begun this one.
+            self.folder.commands_file.unlink(missing_ok=True)
         left = [point for point in self._points if self._row(point)["status"] != "completed"]
         self._done = len(self._points) - len(left)
         self._report()

@@ -19,7 +19,10 @@ def run_point(values: dict[str, Any], results: Path, run_id: str) -> None:
     """However it ends, its folder has a status."""
     job = json.dumps([values, str(results), run_id, os.getpid()], default=str)
     command = [sys.executable, "-P", "-m", __spec__.name]
-    done = subprocess.run(command, input=job, capture_output=True, text=True, errors="replace")
+    environment = os.environ | {"PYTHONIOENCODING": "utf-8"}
+    done = subprocess.run(
+        command, env=environment, input=job, capture_output=True, encoding="utf-8", errors="replace"
+    )
     if not (folder := RunFolder(results / run_id)).summary_file.exists():
         folder.path.mkdir(parents=True, exist_ok=True)
         said = done.stderr.strip().splitlines() or [f"Its process ended with status {done.returncode}."]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kvlab import KvlabError
 from kvlab.checks import check_integer
+from kvlab.paths import user_path
 from kvlab_experiments.results.folder import RunFolder
 from kvlab_experiments.results.reader import RunReader
 from kvlab_experiments.text_files import read_text
@@ -58,7 +59,7 @@ class Page:
 
     def save(self, path: str | PathLike[str]) -> None:
         try:
-            Path(path).expanduser().write_bytes(self.html.encode(errors="replace"))
+            user_path(path).write_bytes(self.html.encode(errors="replace"))
         except OSError as error:
             raise KvlabError(f"{path} cannot be written: {error.strerror}.") from error
 
@@ -71,7 +72,7 @@ def show(source: str | PathLike[str], step: int | None = None, select: str = "")
     """`source` is a run's folder, a scenario's file, or a scenario's text of more than one line."""
     if "\n" in str(source):
         recording = of_scenario(str(source))
-    elif (path := Path(source).expanduser()).is_dir():
+    elif (path := user_path(source)).is_dir():
         if not (folder := RunFolder(path.resolve())).status_file.exists():
             raise KvlabError(f"{path} is not a run's folder: it has no status.json.")
         recording = of_run(run := RunReader(folder))

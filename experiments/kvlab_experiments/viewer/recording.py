@@ -37,13 +37,11 @@ class Recording:
 
 def of_run(run: RunReader) -> Recording:
     if not run.has_events:
-        raise KvlabError(
-            run.log.problem or f"Run {run.folder.run_id} recorded no events, so it has no blocks."
-        )
+        raise KvlabError(run.problem or f"Run {run.folder.run_id} recorded no events, so it has no blocks.")
     log = run.log
     return Recording(
         run.title,
-        provenance(run.about),
+        f"{provenance(run.about)} {run.problem or ''}".strip(),
         log.timeline,
         log.pieces,
         lambda steps: _figures(run, steps),
@@ -83,4 +81,4 @@ def _figures(run: RunReader, steps: range) -> list[Json]:
         figures += [(f"{columns[name][row]:,.0f}", label) for name, label in _FIGURES.items()]
         return {"figures": figures, "bucket": int(np.nan_to_num(columns["graph_bucket"][row]))}
 
-    return [caption(step - 1) for step in steps]
+    return [caption(step - 1 - (run.num_steps - len(table))) for step in steps]

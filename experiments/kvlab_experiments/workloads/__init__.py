@@ -4,6 +4,7 @@ from pathlib import Path
 
 from kvlab import KvlabError
 from kvlab.errors import unknown
+from kvlab.paths import user_path
 from kvlab_experiments.workloads.builtin import BUILT_IN
 from kvlab_experiments.workloads.files import read_file
 from kvlab_experiments.workloads.items import Reading
@@ -17,7 +18,7 @@ def load_workload(
 ) -> Workload:
     if name in BUILT_IN:
         return BUILT_IN[name](seed)
-    if name == "-" or Path(name).expanduser().exists():
+    if name == "-" or user_path(name).exists():
         return read_file(name, reading or Reading(), limit)
     if Path(name).suffix or Path(name).name != name:
         raise KvlabError(f"The workload file {name} does not exist.")

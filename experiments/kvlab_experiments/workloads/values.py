@@ -75,7 +75,7 @@ class Times:
                 moment = parser.parse(text, default=_NO_DATE, dayfirst=self._day_first(name, text))
             if moment.year == _NO_DATE.year:
                 raise ValueError
-        except (ValueError, OverflowError):
+        except (ValueError, ArithmeticError):
             raise KvlabError(
                 f"{name} is {text[:60]!r}, which is not a date with a time, such as 2023-11-16 18:15:46.68."
             ) from None

@@ -126,6 +126,11 @@ class Workload:
         return sum(item.num_requests for item in self.items)
 
     @property
+    def trace_tokens(self) -> int:
+        """In the prompts that are known only by their lengths."""
+        return sum(item.outline.length for item in self.items if item.outline)
+
+    @property
     def has_text(self) -> bool:
         return self.interactive or any(item.turns for item in self.items)
 

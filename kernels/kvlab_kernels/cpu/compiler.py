@@ -1,6 +1,7 @@
 """How a kernel is compiled, kept on disk and spread over threads."""
 
 import threading
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
@@ -18,6 +19,8 @@ Array = Any  # a NumPy array, inside compiled code
 # named after everything that goes into them.
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 _VERSION = f"{LANES}_{xxhash.xxh3_64_hexdigest(_SOURCES)}"
+
+_NOWHERE_TO_CACHE = "Kernels are compiled at every start, since no cache can be written. Set NUMBA_CACHE_DIR."
 
 # Numba's fallback threading layer aborts the process if two Python threads enter it at once.
 _ONE_AT_A_TIME = threading.Lock()
@@ -49,7 +52,11 @@ def kernel(work: Callable[..., None]) -> Callable[..., None]:
     """Turn `work(thread, threads, ...)`, which does one thread's share, into `launch(threads, ...)`."""
     fan_out = FunctionType(_fan_out.__code__, {**globals(), "_work": numba.njit(work, **_NO_WRAPPERS)})
     fan_out.__qualname__ = f"{work.__name__}_{_VERSION}"
-    compiled = numba.njit(fan_out, parallel=True, cache=True, no_cfunc_wrapper=True)
+    compiled = numba.njit(fan_out, parallel=True, no_cfunc_wrapper=True)
+    try:
+        compiled.enable_caching()  # beside the source, or else in the user's cache folder
+    except RuntimeError:
+        warnings.warn(_NOWHERE_TO_CACHE, stacklevel=1)
 
     def launch(*args: Any) -> None:
         with _ONE_AT_A_TIME:

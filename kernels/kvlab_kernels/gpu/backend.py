@@ -57,10 +57,8 @@ class TritonBackend:
         self._launch(rowwise.embed[rows, cdiv(width, ROW_TILE)], out, table, ids, scale, width, ROW_TILE)
 
     def add_norm(self, out: Tensor, x: Tensor, update: Tensor | None, norm: Norm, num_rows: Tensor) -> None:
-        kernel, tile = (
-            rowwise.add_norm[len(x), x.shape[1] if x.ndim == 3 else 1],
-            next_power_of_2(x.shape[-1]),
-        )
+        heads, tile = x.shape[1] if x.ndim == 3 else 1, next_power_of_2(x.shape[-1])
+        kernel = rowwise.add_norm[len(x), heads]
         args = out, x, update, norm.weight, norm.bias, norm.eps, x.stride(0), x.shape[-1], tile
         self._launch(kernel, *args, num_warps=min(8, cdiv(tile, 256)))
 

@@ -69,10 +69,8 @@ def rotate_and_cache(
         return
 
     block, offset = slot // BLOCK_SIZE, slot % BLOCK_SIZE
-    source, key = (
-        k + row * kv_stride + head * KEY_DIM,
-        keys + block * K_BLOCK + offset * K_TOKEN + head * K_HEAD,
-    )
+    source = k + row * kv_stride + head * KEY_DIM
+    key = keys + block * K_BLOCK + offset * K_TOKEN + head * K_HEAD
     if cos_sin is not None:
         low, high = rotated(source, cos_sin + angles_at, i, HALF)
         store_key(key, i, low / key_scale, i < HALF, K_DIM, X)

@@ -19,6 +19,7 @@ from kvlab.blocks.eviction.simple import (
     LeastRecentlyUsed,
 )
 from kvlab.errors import KvlabError, check_names, unknown
+from kvlab.paths import user_path
 
 POLICIES: dict[str, type] = {
     "lru": LeastRecentlyUsed,
@@ -33,11 +34,20 @@ def split_name(name: str) -> tuple[Path, str] | None:
     """The file and class of `file.py:Class`, or None for a built-in. The file may have a drive letter."""
     file, _, class_name = name.rpartition(":")
     if file.lower().endswith(".py") and class_name.isidentifier():
-        return Path(file).expanduser(), class_name
+        return user_path(file), class_name
     if ".py" in name.lower():
         raise KvlabError(f"Name a policy of your own as file.py:Class, not {name!r}.")
     check_names("eviction_policy", [name], POLICIES)
     return None
+
+
+def split_names(text: str) -> list[str]:
+    """The policies of a list with commas. A file's folder may have a comma too."""
+    names: list[str] = []
+    for part in text.split(",") if text.strip() else ():
+        unfinished = names and ("/" in names[-1] or "\\" in names[-1]) and ".py" not in names[-1].lower()
+        names.append(f"{names.pop()},{part}" if unfinished else part)
+    return [name.strip() for name in names]
 
 
 def short_name(name: str) -> str:
@@ -145,7 +155,7 @@ class _Guarded:
 
 
 def _failure(name: str, error: Exception) -> KvlabError:
-    path = str(Path(name.rpartition(":")[0]).expanduser())
+    path = str(user_path(name.rpartition(":")[0]))
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
     where = f" at line {lines[-1]}" if lines else ""
     return KvlabError(f"The eviction policy {name} failed{where}: {type(error).__name__}: {error}")

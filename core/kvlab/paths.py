@@ -1,0 +1,9 @@
+"""Paths as users type them."""
+
+import os
+from pathlib import Path
+
+
+def user_path(name: str | os.PathLike[str]) -> Path:
+    """With a leading ~ expanded. A name such as ~draft.txt stays as it is, where pathlib would raise."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111

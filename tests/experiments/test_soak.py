@@ -1,0 +1,43 @@
+"""The soak in short, and that it can fail."""
+
+import re
+
+import pytest
+from typer.testing import CliRunner
+
+from kvlab import BlockManager, CacheEngine
+from kvlab.blocks.prefix_index import PrefixIndex
+from kvlab_experiments.cli import app
+
+
+def soak(operations, requests, *flags):
+    return CliRunner().invoke(app, ["soak", f"--operations={operations}", f"--requests={requests}", *flags])
+
+
+def test_a_short_soak_passes_and_meets_every_feature():
+    result = soak(24_000, 200)
+    assert result.exit_code == 0, result.output
+    assert set(re.findall(r"[(,] ?([a-z_]+) [0-9]", result.output)) >= {
+        *("new", "hit", "merge", "fork", "copy", "swap_out", "swap_in", "eviction", "refusal"),
+        *("completed", "aborted", "preemptions", "recomputed_tokens", "swapped_in_blocks", "copied_blocks"),
+    }
+
+
+@pytest.mark.parametrize("model", ["tiny-window", "tiny-mla"])
+def test_so_does_one_with_windows_or_latents(model):
+    result = soak(0, 50, "--model", model)
+    assert result.exit_code == 0, result.output
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "fault", "sizes", "message"),
+    [
+        (BlockManager, "_shared_tail", lambda *_: None, (4000, 0), "A shared block is written to"),
+        (PrefixIndex, "remove", lambda *_: None, (4000, 0), "index|cached|log"),
+        (CacheEngine, "copy", lambda *_: None, (0, 100), "another answer|not finite"),
+    ],
+)
+def test_it_notices_a_planted_fault(monkeypatch, owner, name, fault, sizes, message):
+    monkeypatch.setattr(owner, name, fault)
+    result = soak(*sizes)
+    assert result.exit_code == 1 and re.search(message, result.output + str(result.exception))
