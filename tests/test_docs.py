@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from dataclasses import fields
 
 import pytest
@@ -10,7 +11,7 @@ from kvlab import EngineConfig, SamplingParams
 from kvlab.scenario import play
 from kvlab_experiments.sweeps.grid import read_grid
 from kvlab_experiments.teaching.lesson import Lesson
-from support import ROOT, SMOLLM2
+from support import ROOT, SMOLLM2, run_kvlab
 
 PAGES = {
     path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,6 +33,40 @@ def test_a_python_example_runs_and_its_own_assertions_hold(code):
 def test_the_scenario_example_has_room_for_every_line():
     (scenario,) = examples("scenario")
     assert all(step.ok for step in play(scenario))
+
+
+def commands(page):
+    code = "".join(re.findall(r"(?s)```\w*\n.*?```", PAGES[page])).replace("\\\n", " ")
+    return [shlex.split(line.partition(" > ")[0]) for line in re.findall(r"(?m)^kvlab (.*)", code)]
+
+
+# Added to an example, to make it quick. A later flag wins.
+QUICKER = {
+    "run": ["--model=tiny", "--limit=12"],
+    "perplexity": ["--model=tiny"],
+    "soak": ["--operations=100", "--requests=0"],
+    "bench": ["--help"],  # these two are only parsed
+    "dashboard": ["--help"],
+}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_the_commands_of_a_page_run_in_order(page, tmp_path):
+    trace = ({"timestamp": i, "input_length": 600, "output_length": 2, "hash_ids": [0, i]} for i in range(9))
+    files = {
+        "trace.jsonl": "\n".join(map(json.dumps, trace)),
+        "AzureLLMInferenceTrace_conv.csv": "ContextTokens,GeneratedTokens\n374,44",
+        "mt_bench_question.jsonl": '{"question_id": 1, "turns": ["Why page?", "And then?"]}',
+        "my_policy.py": (ROOT / "docs" / "my_policy.py").read_text("utf-8"),
+        "handed-in/student-001.txt": "1a: 7",
+    }
+    (tmp_path / "handed-in").mkdir()
+    for name, content in files.items():
+        (tmp_path / name).write_text(content, "utf-8")
+    for words in commands(page):
+        done = run_kvlab(*words, *QUICKER.get(words[0], ()), cwd=tmp_path)
+        unsolved_lab = words[0] == "check"
+        assert done.returncode == unsolved_lab and "Traceback" not in done.stderr, (words, done.stderr)
 
 
 def test_every_option_and_sampling_parameter_is_described():
