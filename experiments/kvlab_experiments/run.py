@@ -5,22 +5,22 @@ import json
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-
-import xxhash
 
 from kvlab import KvlabError
 from kvlab.base_engine import BaseEngine
-from kvlab.blocks.eviction.loading import make_policy, parse_params
+from kvlab.blocks.eviction.loading import make_policy, parse_params, short_name
 from kvlab.events import Event
 from kvlab.outputs import EngineStats
 from kvlab.progress import OnProgress, Progress, ignore
+from kvlab.simulation import HARDWARE
 from kvlab_experiments.commands import Commands
 from kvlab_experiments.driver import Driver
 from kvlab_experiments.engines import start_engine
 from kvlab_experiments.results.event_log import WORTH_AN_INDEX, EventReader, EventWriter
 from kvlab_experiments.results.folder import FORMAT_VERSION, RunFolder, Status, timestamp
+from kvlab_experiments.results.provenance import file_checksum, policy_checksum
 from kvlab_experiments.results.recorder import Recorder
 from kvlab_experiments.results.shared_table import append_row
 from kvlab_experiments.results.summary import measurements, versions
@@ -41,13 +41,15 @@ class Run:
         on_progress: OnProgress = ignore,
         on_note: Callable[[str], None] = lambda note: None,
         should_stop: Callable[[], bool] = lambda: False,
+        workload_name: str | None = None,
     ) -> None:
         """A policy or a workload that cannot be read is refused here, before anything is written."""
         config = settings.engine
         make_policy(config.eviction_policy, 1, parse_params(config.policy_params))
         self.settings, self.workload = settings, settings.load_workload()
+        self.workload = replace(self.workload, name=workload_name or self.workload.name)
         self.folder = RunFolder.create(results, run_id)
-        self.started = timestamp()
+        self.started, self._policy_checksum = timestamp(), policy_checksum(config.eviction_policy)
         self._on_progress, self._on_note, self._should_stop = on_progress, on_note, should_stop
         self._commands = Commands(self.folder.commands_file)
         self._events: list[Event] | None = [] if settings.record == "events" else None
@@ -188,6 +190,11 @@ class Run:
             self.folder.write_status(Status(state, message))
         return row
 
+    def _simulated_device(self) -> str:
+        """A preset's key, even if it came from a file, so that a rerun's row reads like the first."""
+        hardware = getattr(self._engine, "hardware", None)
+        return next((key for key, own in HARDWARE.items() if own == hardware), self.settings.hardware)
+
     def _row(self, state: str, message: str) -> Row:
         settings, setup = self.settings, self._engine.setup if self._engine else None
         stats, block_bytes = (
@@ -204,10 +211,12 @@ class Run:
             "mode": self._mode,
             "model": settings.model,
             "workload": self.workload.name,
-            "workload_checksum": xxhash.xxh3_64_hexdigest(self.folder.workload_file.read_bytes()),
+            "workload_checksum": file_checksum(self.folder.workload_file),
             **{name: getattr(setup, name, None) for name in ("device_name", "graphs")},
             **asdict(config),
-            **({"device": settings.hardware, "backend": "cost model"} if settings.simulate else {}),
+            "eviction_policy": short_name(config.eviction_policy),
+            "policy_checksum": self._policy_checksum,
+            **({"device": self._simulated_device(), "backend": "cost model"} if settings.simulate else {}),
             "kv_cache_memory_bytes": setup and block_bytes * (config.num_blocks or 0),
             **measurements(self.recorder, stats, block_bytes, settings.latency_limits),
             **{name: getattr(setup, name, None) for name in ("load_s", "compile_s", "capture_s")},

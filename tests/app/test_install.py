@@ -1,9 +1,11 @@
 """A built wheel, in an environment of its own that is as unlike the checkout's as can be."""
 
 import os
+import re
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +13,8 @@ from types import SimpleNamespace
 import pandas as pd
 import psutil
 import pytest
+from packaging.requirements import Requirement
+from packaging.version import Version
 from playwright.sync_api import expect
 
 from support import ROOT
@@ -139,3 +143,14 @@ def test_the_dashboard_has_its_settings_scripts_and_lessons(installed, browser):
             page.goto(f"{url}/lessons?lesson=07-hash-chains")
             expect(page.get_by_role("button", name="Reveal")).to_be_visible()
         assert not elsewhere
+
+
+def test_an_install_can_take_the_tested_versions_and_no_later_major_one():
+    ranges = map(
+        Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
+    )
+    pins = dict(re.findall(r"(?m)^(.*)==(.*)$", (ROOT / "requirements.txt").read_text("utf-8")))
+    for own in ranges:
+        tested = Version(pins.pop(own.name))
+        assert tested in own.specifier and Version(str(tested.major + 1)) not in own.specifier, own
+    assert not pins

@@ -116,6 +116,16 @@ def test_a_users_mistake_is_named(tmp_path, body, message):
             engine.step()
 
 
+@pytest.mark.parametrize("body", ["block.used_at", "return float('nan')"])
+def test_a_rank_that_is_none_or_nan_is_no_policy(tmp_path, body):
+    source = f"from kvlab.blocks.eviction import Ranked\nclass Mine(Ranked):\n  def rank(self, block): {body}"
+    (file := tmp_path / "mine.py").write_text(source)
+    engine = Simulator("tiny", block_size=2, num_blocks=2, eviction_policy=f"{file}:Mine")
+    engine.add_request([1, 2], greedy(1))
+    with pytest.raises(KvlabError, match="rank returned"):
+        engine.step()
+
+
 def test_names_and_parameters_of_policies():
     assert split_names("lru, /a, b/p.py:P,arc") == ["lru", "/a, b/p.py:P", "arc"]
     assert split_name("C:\\my work\\p.py:Mine")[1] == "Mine"

@@ -167,6 +167,14 @@ def test_a_simulation_repeats_from_a_copied_folder_but_never_loads_its_policy_un
     assert done.returncode == 0 and "Simulated" in done.stdout and "Measured" not in done.stdout
     (again,) = (tmp_path / "b").glob("*/steps.csv")
     assert again.read_text() == first.steps_file.read_text() and first.summary()["evictions"]
+    labels = ["workload", "device", "eviction_policy", "policy_checksum"]
+    assert pd.read_csv(tmp_path / "b" / "runs.csv")[labels].iloc[0].tolist() == [
+        *map(first.summary().get, labels)
+    ]
+    assert "counts may differ" not in done.stderr
+    (edited := tmp_path / "my_policy.py").write_bytes((ROOT / "docs" / "my_policy.py").read_bytes() + b"#")
+    done = run_kvlab("rerun", copy, "--out", tmp_path / "c", "--eviction-policy", f"{edited}:KeepReused")
+    assert "counts may differ" in done.stderr
 
 
 def test_simulating_imports_no_torch(tmp_path):

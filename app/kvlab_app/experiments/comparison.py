@@ -16,7 +16,8 @@ from kvlab_experiments.settings import SHAPING
 
 AT_FIRST, MOST_DISTRIBUTIONS = 8, 8
 _OPTIONS = [option.name for option in fields(EngineConfig) if option.name != "kv_cache_memory_bytes"]
-SETTINGS = ("mode", "model", "workload", *_OPTIONS, *SHAPING)
+_KIND, _POLICY = ("mode", "model", "workload"), ("eviction_policy", "policy_params", "policy_checksum")
+SETTINGS = tuple(dict.fromkeys((*_KIND, *_POLICY, *_OPTIONS, *SHAPING)))
 _CAPACITY, _LOAD = ("num_blocks", "seed"), ("time_scale", "arrivals", "seed")
 
 
@@ -24,7 +25,9 @@ def show() -> None:
     if not (rows := _completed()):
         st.info("Runs that have ended show here: from the Watch page, a sweep or a terminal.")
         return
-    if not (chosen := st.multiselect("Runs", rows, list(rows)[:AT_FIRST], select_all=True)):
+    latest = next(iter(rows.values()))
+    alike = [name for name, row in rows.items() if all(row.get(key) == latest.get(key) for key in _KIND)]
+    if not (chosen := st.multiselect("Runs", rows, alike[:AT_FIRST], select_all=True)):
         return
     runs = pd.DataFrame([rows[name] | {"run_id": name} for name in chosen])
     differing = [name for name in SETTINGS if name in runs and runs[name].astype(str).nunique() > 1]

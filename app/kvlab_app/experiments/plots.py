@@ -10,13 +10,18 @@ import plotly.graph_objects as go
 from kvlab_experiments.studies.figure import COLOURS, MARKERS
 
 QUANTILES = np.linspace(0, 1, 201)
+_MARKERS = *MARKERS, "x"  # one more than the colours, so that no pair comes round again soon
 _DASHES = "solid", "dot", "dash", "dashdot", "longdash"
 
 
 def curves(rows: pd.DataFrame, x: str, y: str, labels: pd.Series) -> go.Figure:
     """A line for each label, through the mean at each x. Whiskers reach the extremes of repeats."""
     figure = go.Figure()
-    for (label, own), colour, marker in zip(rows.groupby(labels, sort=False), cycle(COLOURS), cycle(MARKERS)):
+    for (label, own), colour, marker in zip(
+        rows.groupby(labels, sort=False), cycle(COLOURS), cycle(_MARKERS)
+    ):
+        if own[x].isna().all():  # a baseline that has no such setting is level
+            own = own.drop(columns=x).merge(rows[[x]].dropna().drop_duplicates(), how="cross")
         points = own.groupby(x)[y].agg(["mean", "min", "max"])
         spread = {"array": points["max"] - points["mean"], "arrayminus": points["mean"] - points["min"]}
         figure.add_scatter(
@@ -30,7 +35,7 @@ def curves(rows: pd.DataFrame, x: str, y: str, labels: pd.Series) -> go.Figure:
     wide = pd.api.types.is_numeric_dtype(rows[x]) and 0 < 8 * rows[x].min() <= rows[x].max()
     ticks = sorted(set(rows[x].dropna())) if wide and rows[x].nunique() <= 8 else None
     figure.update_xaxes(type="log" if wide else "-", tickvals=ticks, tickformat=",.4~r" if wide else "")
-    figure.update_yaxes(tickformat=".0%" if y.endswith("hit_rate") else "", rangemode="tozero")
+    figure.update_yaxes(tickformat=".2~%" if y.endswith("hit_rate") else "", rangemode="tozero")
     return _laid_out(figure, x, y, labels.name)
 
 
@@ -53,13 +58,18 @@ def _laid_out(figure: go.Figure, x: str, y: str, key: object) -> go.Figure:
         "title": {"text": escape(str(key)), "side": "top"},
     }
     titles = {"xaxis_title": escape(x), "yaxis_title": escape(y)}
-    return figure.update_layout(height=380, margin={"t": 30, "b": 0}, legend=legend, **titles)
+    return figure.update_layout(
+        height=380, margin={"t": 30, "b": 0}, legend=legend, showlegend=True, **titles
+    )
 
 
 def labels_of(rows: pd.DataFrame, columns: list[str]) -> pd.Series:
-    """The values that tell the rows apart, under the name of their columns."""
-    words = [
-        [str(row[name]) if pd.notna(row[name]) else "-" for name in columns]
-        for row in rows.to_dict("records")
-    ]
-    return pd.Series([", ".join(own) or "all" for own in words], rows.index, str, ", ".join(columns))
+    """The values that tell the rows apart, from no more columns than that takes, and under their names."""
+    texts, telling = rows[columns].astype(object).fillna("-").astype(str), list[str]()
+    for name in columns:
+        if len(texts[[*telling, name]].drop_duplicates()) > (
+            len(texts[telling].drop_duplicates()) if telling else 1
+        ):
+            telling.append(name)
+    words = [", ".join(row[name] for name in telling) or "all" for _, row in texts.iterrows()]
+    return pd.Series(words, rows.index, str, ", ".join(telling))

@@ -123,12 +123,11 @@ def _hit_rates() -> None:
     ).empty:
         return
     finite = totals[totals.capacity != "inf"].assign(capacity=lambda rows: pd.to_numeric(rows.capacity))
-    if finite.empty:
-        jobs.table(totals[["policy", "capacity", "hit_rate"]])
-    else:
-        st.plotly_chart(
-            plots.curves(finite, "capacity", "hit_rate", finite.policy.map(short_name)), key="hit rates chart"
-        )
+    if not finite.empty:
+        figure = plots.curves(finite, "capacity", "hit_rate", finite.policy.map(short_name))
+        st.plotly_chart(figure, key="hit rates chart")
+    if len(finite) < len(totals):
+        st.caption(f"With no limit on capacity: {totals[totals.capacity == 'inf'].hit_rate.max():.2%}.")
     if len(tried := list(totals.policy.unique())) > 1:
         _first_loss(folder, tried, list(totals.capacity.unique()))
     jobs.offer(TOTALS, (folder / TOTALS).read_bytes())

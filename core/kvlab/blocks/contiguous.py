@@ -20,12 +20,14 @@ class _PlacedPool(BlockPool):
 
     def __init__(self, num_blocks: int, events: list[Event] | None) -> None:
         super().__init__(num_blocks, "lru", events)
-        self.blocks, self._empty, self.next_id = list(map(Block, range(num_blocks))), deque(maxlen=0), 0
+        self._empty, self.next_id = deque(maxlen=0), 0
 
     def free_blocks(self) -> Iterator[int]:
-        return (block.id for block in self.blocks if not block.ref_count)
+        yield from (block.id for block in self.blocks if not block.ref_count)
+        yield from range(len(self.blocks), self.num_blocks)
 
     def take_unowned(self, needed_by: str) -> Block:
+        self.blocks += map(Block, range(len(self.blocks), self.next_id + 1))
         block, self.next_id = self.blocks[self.next_id], self.next_id + 1
         block.ref_count = 1
         self.num_references += 1

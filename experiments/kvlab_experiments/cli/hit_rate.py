@@ -19,13 +19,16 @@ from kvlab_experiments.cli.run import CANCELLED, ParentPid, is_gone
 from kvlab_experiments.settings import READING, SYNTHETIC, RunSettings
 
 SIZED_FOR = "llama-3.1-8b"
+CHOICES = f"{', '.join(POLICIES)}, optimal and file.py:Class"
 
 
 @with_settings(["limit", *READING, *SYNTHETIC, "seed", "policy_params"])
 def hit_rate(
     trace: Annotated[str, Argument(help="A trace, a file of prompts, or a built-in workload.")],
-    policy: Annotated[str, Option(help=f"Any of {', '.join(POLICIES)}, optimal and file.py:Class.")] = "lru",
-    capacity: Annotated[str, Option(help="In blocks, or as in 500000tokens or 40GiB.")] = "inf",
+    policy: Annotated[list[str] | None, Option(help=f"Any of {CHOICES}.  [default: lru]")] = None,
+    capacity: Annotated[
+        list[str] | None, Option(help="Blocks, 500000tokens or 40GiB.  [default: inf]")
+    ] = None,
     warmup: Annotated[float, Option(help="The share of the requests that is not counted.")] = 0.0,
     block_size: Annotated[int | None, Option(min=1, help="In tokens.  [default: the trace's, or 16]")] = None,
     model: Annotated[
@@ -47,7 +50,7 @@ def hit_rate(
 
     gc.set_threshold(200_000)  # a trace is many small objects and no cycles
     settings = RunSettings.from_flat(workload=trace, **options)
-    names = [name if ":" in name else name.lower() for name in split_names(policy) or [policy]]
+    names = [name if ":" in name else name.lower() for name in split_names(",".join(policy or ())) or ["lru"]]
     policies = table.share_out(names, parse_params(settings.engine.policy_params))
     workload, tokenizer = settings.load_workload(), None
     if workload.has_text and not (
@@ -58,7 +61,8 @@ def hit_rate(
         typer.echo(note, err=True)
     blocks = BlockTrace.of(workload, block_size, tokenizer)
     capacities = [
-        table.parse_capacity(text, blocks.block_tokens, bytes_per_token) for text in capacity.split(",")
+        table.parse_capacity(text, blocks.block_tokens, bytes_per_token)
+        for text in ",".join(capacity or ["inf"]).split(",")
     ]
     folder = table.new_folder(user_path(out), workload.name) if out else None
     rows = table.hit_rates(blocks, policies, list(dict.fromkeys(capacities)), warmup, folder)

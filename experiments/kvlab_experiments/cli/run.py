@@ -40,8 +40,15 @@ def rerun(
 ) -> None:
     """Repeat a run from its folder. A simulated one gives the same counts."""
     from kvlab_experiments.rerun import settings_to_repeat
+    from kvlab_experiments.results.folder import RunFolder
+    from kvlab_experiments.results.provenance import policy_checksum
 
-    _record(settings_to_repeat(user_path(folder), eviction_policy, model), out)
+    first = RunFolder.existing(user_path(folder))
+    settings = settings_to_repeat(first.path, eviction_policy, model)
+    earlier = first.summary().get("policy_checksum")
+    if earlier and earlier != policy_checksum(settings.engine.eviction_policy):
+        typer.echo("The policy is not the file that this run had, so the counts may differ.", err=True)
+    _record(settings, out, workload_name=first.settings()["workload_name"])
 
 
 def _record(
@@ -50,6 +57,7 @@ def _record(
     run_id: str | None = None,
     queue: bool = False,
     parent_pid: int | None = None,
+    workload_name: str | None = None,
 ) -> None:
     from kvlab_experiments.cli.display import Display
     from kvlab_experiments.run import Run
@@ -57,7 +65,8 @@ def _record(
     should_stop = stop_signal(parent_pid)
     try:
         with Display() as display:
-            recording = Run(settings, user_path(out), run_id, display.progress, display.note, should_stop)
+            watchers = display.progress, display.note, should_stop
+            recording = Run(settings, user_path(out), run_id, *watchers, workload_name)
             row = recording.execute(queue)
     except OSError as error:
         raise KvlabError(f"The run's files cannot be read or written: {error}") from error

@@ -33,7 +33,7 @@ def sweep(
     folder, should_stop = sweep_folder(user_path(out), name), stop_signal(parent_pid)
     try:
         folder.path.mkdir(parents=True, exist_ok=True)
-        (folder.path / HOME).write_text(str(home), "utf-8")
+        (folder.path / HOME).write_text(str(home), "utf-8", "surrogateescape")
         with Display() as display:
             rows = Sweep(folder, points, display.progress, should_stop).execute(text, jobs, ray_address)
     except OSError as error:

@@ -1,8 +1,10 @@
 """events.jsonl: a header line, and then a line for each step, from step 0, which creates the pool."""
 
 import json
+import math
 import os
 import sqlite3
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import lru_cache
@@ -71,9 +73,11 @@ class EventReader:
         self.timeline, self._saved = saved or Timeline(self._read_step), saved is not None
         self.timeline.index.execute("create table if not exists lines (step integer primary key, at integer)")
 
-    def refresh(self) -> None:
+    def refresh(self, limit_s: float = math.inf) -> None:
+        """Index the new lines, or those that it has time for."""
         if self.problem or self._saved:
             return
+        deadline = time.monotonic() + limit_s
         for offset, line in self._follower.new_lines():
             self._line += 1
             try:
@@ -81,6 +85,7 @@ class EventReader:
                     self._index(json.loads(line), offset)
             except (KvlabError, sqlite3.Error, *_BAD_RECORD) as error:
                 self.problem = f"{self._path.name} is readable only up to line {self._line}: {error}"
+            if self.problem or time.monotonic() > deadline:
                 return
 
     def save_index(self) -> None:

@@ -1,6 +1,13 @@
-"""A sentence that says where a run's numbers come from."""
+"""Where a run's numbers come from."""
 
+import hashlib
+from contextlib import suppress
+from os import PathLike
 from typing import Any
+
+import xxhash
+
+from kvlab.paths import user_path
 
 _KERNELS = {"cpu": "SIMD kernels", "triton": "Triton kernels", "reference": "reference kernels"}
 _GRAPHS = {"cuda": "inside CUDA graphs", "replay": "with CPU replay", "off": "with graphs off"}
@@ -20,3 +27,16 @@ def provenance(about: dict[str, Any]) -> str:
         + (f", {threads} thread{'s' if threads != 1 else ''}" if config["backend"] == "cpu" else "")
         + f". {pool}"
     )
+
+
+def file_checksum(name: str | PathLike[str]) -> str | None:
+    """It tells a trace or a policy from an edited one of the same name. None if there is no such file."""
+    with suppress(OSError, ValueError):
+        if (path := user_path(name)).is_file():
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
+    return None
+
+
+def policy_checksum(policy: str) -> str | None:
+    return file_checksum(policy.rpartition(":")[0])

@@ -1,5 +1,6 @@
 """A run's folder as tables and a timeline, read as it grows."""
 
+import math
 import threading
 from typing import Any
 
@@ -10,6 +11,7 @@ from kvlab_experiments.results.recorder import REQUEST_COLUMNS, STEP_COLUMNS
 
 _TEXT_COLUMNS = ("request_id", "status", "finish_reason", "miss_reason", "text", "error")
 LIVE_STEPS, LIVE_REQUESTS = 50_000, 5_000
+LIVE_READ_S = 1.0  # a simulation can write its log faster than that is read
 
 
 class RunReader:
@@ -28,7 +30,8 @@ class RunReader:
             ended = not self.folder.status().live
             if ended and self._live:
                 self._follow(live=False)
-            self.log.refresh()  # first: a step's row is written before its events, and so will be there
+            # The log first: a step's row is written before its events, and so will be there.
+            self.log.refresh(math.inf if ended else LIVE_READ_S)
             self.steps, self.requests = self._steps.read(), self._requests.read()
             self.about: dict[str, Any] = self.folder.settings()
             if ended:

@@ -1,12 +1,10 @@
 """A sweep file: a setting with one value is fixed, and one with a list is an axis."""
 
-import hashlib
 import json
 import math
 import tomllib
 from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
 from itertools import product
@@ -27,6 +25,7 @@ from kvlab.blocks.eviction.loading import (
 from kvlab.checks import check_integer
 from kvlab.errors import check_names
 from kvlab.paths import user_path
+from kvlab_experiments.results.provenance import file_checksum
 from kvlab_experiments.settings import RunSettings
 from kvlab_experiments.workloads.records import without_fence
 
@@ -74,7 +73,7 @@ def read_grid(text: str, home: Path, allowed_policies: Collection[str] | None = 
     check_names("policy parameter", _params(given), taken)
 
     points: dict[str, Point] = {}
-    checksum = cache(_checksum)
+    checksum = cache(file_checksum)
     for repeat, *combination in product(range(repeats), *axes.values()):
         own, values = _settle(dict(zip(axes, combination, strict=True)), given, home, policies)
         try:
@@ -83,10 +82,8 @@ def read_grid(text: str, home: Path, allowed_policies: Collection[str] | None = 
             if not axes or str(error).startswith("Unknown"):
                 raise
             identity = values  # it fails alone, when its turn comes
-        policy_file = values["eviction_policy"].rpartition(":")[0]
-        files = [
-            checksum(str(name)) for name in (policy_file, values.get("workload"), values.get("hardware"))
-        ]
+        names = values["eviction_policy"].rpartition(":")[0], values.get("workload"), values.get("hardware")
+        files = [checksum(str(name)) for name in names]  # so a point runs again once one has been edited
         content = json.dumps([identity, files, repeat], sort_keys=True, default=str)
         key = xxhash.xxh3_64_hexdigest(content.encode())[:12]
         points.setdefault(key, Point(key, own | {"repeat": repeat}, values))
@@ -105,15 +102,6 @@ def _settle(axes: Values, given: Values, home: Path, policies: Policies) -> tupl
     }
     values = {name: value for name, value in values.items() if not name.startswith(f"{PARAMS}.")}
     return axes, values | {PARAMS: params or None}
-
-
-def _checksum(name: str) -> str | None:
-    """Of a file's content, so that a point runs again once its trace or its policy has been edited."""
-    with suppress(OSError, ValueError):
-        if (path := user_path(name)).is_file():
-            with path.open("rb") as file:
-                return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
-    return None
 
 
 def _entries(table: dict[str, Any]) -> Iterator[tuple[str, Any]]:

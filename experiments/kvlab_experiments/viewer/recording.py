@@ -37,7 +37,8 @@ class Recording:
 
 def of_run(run: RunReader) -> Recording:
     if not run.has_events:
-        raise KvlabError(run.problem or f"Run {run.folder.run_id} recorded no events, so it has no blocks.")
+        why = run.problem or run.folder.status().message or "It recorded no events."
+        raise KvlabError(f"Run {run.folder.run_id} has no blocks to show. {why}")
     log = run.log
     return Recording(
         run.title,

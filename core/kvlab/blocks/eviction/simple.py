@@ -65,9 +65,11 @@ class Ranked:
         return _Heap()
 
     def add(self, block: Block) -> None:
-        heap = self._heap
+        heap, rank = self._heap, self.rank(block)
+        if rank is None or rank != rank:  # either would pass for a tie, and so for LRU
+            raise TypeError(f"rank returned {rank}, and must return a number or a tuple")
         heap.live[block.id] = turn = next(heap.turns)
-        heapq.heappush(heap.entries, (self.rank(block), turn, block))
+        heapq.heappush(heap.entries, (rank, turn, block))
         if len(heap.entries) > 2 * len(heap.live) + 64:
             heap.entries = heap.current()
 
