@@ -33,7 +33,7 @@ def curves(rows: pd.DataFrame, x: str, y: str, labels: pd.Series) -> go.Figure:
             marker={"color": colour, "symbol": marker, "size": 9},
         )
     wide = pd.api.types.is_numeric_dtype(rows[x]) and 0 < 8 * rows[x].min() <= rows[x].max()
-    ticks = sorted(set(rows[x].dropna())) if wide and rows[x].nunique() <= 8 else None
+    ticks = sorted(set(rows[x].dropna())) if rows[x].nunique() <= (8 if wide else 1) else None
     figure.update_xaxes(type="log" if wide else "-", tickvals=ticks, tickformat=",.4~r" if wide else "")
     figure.update_yaxes(tickformat=".2~%" if y.endswith("hit_rate") else "", rangemode="tozero")
     return _laid_out(figure, x, y, labels.name)

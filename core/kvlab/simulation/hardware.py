@@ -45,7 +45,7 @@ class Hardware:
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Hardware":
         if (version := record.get("format_version")) != FORMAT_VERSION:
-            raise KvlabError(f"A hardware file must have format_version {FORMAT_VERSION}, not {version}.")
+            raise KvlabError(f"A hardware file must have format_version {FORMAT_VERSION}, not {version!r}.")
         try:
             return cls(**{name: value for name, value in record.items() if name != "format_version"})
         except TypeError as error:

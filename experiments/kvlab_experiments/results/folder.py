@@ -162,7 +162,7 @@ def timestamp() -> str:
 def check_version(record: dict[str, Any], path: Path) -> None:
     if (version := record.get("format_version")) != FORMAT_VERSION:
         raise KvlabError(
-            f"{path} has format version {version}, and this kvlab reads {FORMAT_VERSION}. Upgrade kvlab."
+            f"{path} has format version {version!r}, and this kvlab reads {FORMAT_VERSION}. Upgrade kvlab."
         )
 
 

@@ -61,7 +61,7 @@ def read_grid(text: str, home: Path, allowed_policies: Collection[str] | None = 
         raise KvlabError(f"The sweep sets {repeated[0]} twice.")
     given = dict(entries)
     if (version := given.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise KvlabError(f"The sweep has format version {version}, and this kvlab reads {FORMAT_VERSION}.")
+        raise KvlabError(f"The sweep has format version {version!r}, and this kvlab reads {FORMAT_VERSION}.")
     repeats = check_integer("repeats", given.pop("repeats", 1), 1, MAX_POINTS)
     axes = {name: values for name, values in given.items() if isinstance(values, list)}
     if empty := [name for name, values in axes.items() if not values]:
