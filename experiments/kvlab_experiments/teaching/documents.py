@@ -10,6 +10,7 @@ from kvlab import KvlabError
 from kvlab_experiments.text_files import read_text
 
 MAX_BYTES = 2**20
+_WORD_TEXT = "word/document.xml"
 
 
 def read_document(path: Path) -> str:
@@ -25,8 +26,14 @@ def read_document(path: Path) -> str:
 
 
 def _from_word(path: Path) -> str:
-    with zipfile.ZipFile(path) as archive, archive.open("word/document.xml") as file:
-        markup = file.read(8 * MAX_BYTES).decode(errors="replace")
+    with zipfile.ZipFile(path) as archive:
+        if _WORD_TEXT not in archive.namelist():
+            raise KvlabError(
+                "it is an archive, or a document that is not Word's. "
+                "Unpack it into this folder, or save it as text, and grade again."
+            )
+        with archive.open(_WORD_TEXT) as file:
+            markup = file.read(8 * MAX_BYTES).decode(errors="replace")
     markup = re.sub(r"</w:p>|<w:br/>", "\n", markup)
     return html.unescape(re.sub(r"<[^<>]*>", "", markup))
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from kvlab import KvlabError
 from kvlab_experiments.results.tables import Row
-from kvlab_experiments.teaching.marking import credit
+from kvlab_experiments.teaching.marking import Mark, mark
 from kvlab_experiments.teaching.papers import Paper, read_paper
 
 Key = dict[str, str]  # the right answer for each label
+MOST_QUOTED = 60  # characters of an answer
 _LITTER = (".", "~$", "__MACOSX", "Thumbs.db", "desktop.ini")
 
 
@@ -24,15 +25,17 @@ def grade(folder: Path, keys_folder: Path) -> Iterator[Row]:
     papers.sort(key=lambda pair: (pair[1].student or "~", pair[0]))  # nobody's files go last
     for file, paper in papers:
         key = keys.get(paper.student or "", {})
-        marks = {label: round(credit(paper.answers.get(label, ""), key[label]), 2) for label in key}
+        marks = {label: mark(paper.answers.get(label, ""), key[label]) for label in key}
+        points = {label: round(own.credit, 2) for label, own in marks.items()}
+        doubts = [*_doubts(paper, key, num_files[paper.student]), *_not_understood(paper, marks)]
         yield {
             "student": paper.student or file,
-            "score": round(sum(marks.values()), 2),
+            "score": round(sum(points.values()), 2),
             "max_score": len(key),
             "name": paper.name,
             "file": file,
-            "note": " ".join([*paper.notes, *_doubts(paper, key, num_files[paper.student])]),
-            **{label: marks.get(label) for label in labels},
+            "note": " ".join([*paper.notes, *doubts]),
+            **{label: points.get(label) for label in labels},
         }
 
 
@@ -53,6 +56,12 @@ def _doubts(paper: Paper, key: Key, num_files: int) -> Iterator[str]:
         yield f"This student has {num_files} files."
     if strays := [label for label in paper.answers if label not in key]:
         yield f"There is no question {', '.join(strays)}."
+
+
+def _not_understood(paper: Paper, marks: dict[str, Mark]) -> Iterator[str]:
+    for label, own in marks.items():
+        if not own.understood:
+            yield f"{label} was not understood: `{paper.answers[label][:MOST_QUOTED]}`."
 
 
 def _files(folder: Path) -> list[Path]:

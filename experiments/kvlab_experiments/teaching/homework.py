@@ -19,6 +19,10 @@ RULES = (
     "leaves at least one token to compute. `free` releases a table from its end. Empty blocks are taken "
     "first, and then the cached block that was released longest ago."
 )
+ANSWER_FORMAT = (
+    "Give one number, in the unit that is asked for, or a list such as `4, 0, 7`, or `none`. "
+    "Working may come first, as in `3 * 4 = 12`."
+)
 _STYLE = """body { font: 11pt/1.4 Georgia, serif; max-width: 45em; margin: 2em auto; }
 section { break-inside: avoid; } h2 { font-size: 12pt; margin-bottom: 0; } li { margin: .6em 0; }
 pre { border-left: 2px solid #999; padding-left: 1em; }"""
@@ -54,12 +58,16 @@ def draw(kind: dict[str, Any], number: int, seed: int, student: int) -> Problem:
             Part(
                 f"{number}{letter}",
                 scope.text(part["question"]),
-                as_key(scope.value(part["answer"])),
+                _key(scope.value(part["answer"]), part.get("any_order", False)),
                 scope.text(part["working"]),
             )
             for letter, part in zip(ascii_lowercase, kind["parts"], strict=False)
         ]
         return Problem(kind["title"], scope.text(kind["text"]), scenario, parts)
+
+
+def _key(answer: Any, any_order: bool) -> str:
+    return as_key(set(answer) if any_order else answer)
 
 
 def write_homework(out: Path, seed: int, students: int, lessons: list[str] | None = None) -> None:
@@ -89,7 +97,7 @@ def _sheet(name: str, problems: list[Problem]) -> str:
     return (
         f'<!doctype html>\n<meta charset="utf-8"><title>{name}</title><style>{_STYLE}</style>\n'
         f"<h1>Paged attention: {name}</h1>\n<p>Write your answers in {name}.txt. "
-        f"{_prose(RULES)}</p>\n{sections}"
+        f"{_prose(ANSWER_FORMAT)}</p>\n<p>{_prose(RULES)}</p>\n{sections}"
     )
 
 
@@ -108,7 +116,7 @@ def _prose(text: str) -> str:
 
 def _form(name: str, problems: list[Problem], filled: bool) -> str:
     about = f"# kvlab homework, format {FORMAT_VERSION}. Answer after each colon, and keep the sheet line."
-    lines = [about, f"sheet: {name}", "name: ", ""]
+    lines = [about, f"# {ANSWER_FORMAT}", f"sheet: {name}", "name: ", ""]
     for problem in problems:
         for label, question, key, working in problem.parts:
             answer = [f"{label}: {key}", f"# Working: {working}"] if filled else [f"{label}: "]

@@ -19,6 +19,7 @@ _ANSWER = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _FIELD = re.compile(r"\W*(?P<field>sheet|name)\W*?[:=,;\t](?P<value>.*)", re.IGNORECASE)
+_GOES_ON = re.compile(r"[=≈~→⇒]|->|(?:so|thus|hence|therefore)\b", re.IGNORECASE)
 _STUDENT = re.compile(r"student[\W_]*([0-9]{1,4})", re.IGNORECASE)
 
 
@@ -40,6 +41,13 @@ class Paper:
             self.notes.append(f"{label} is answered twice, and the last counts.")
         self.answers[label] = answer or earlier
 
+    def continue_answer(self, label: str, line: str) -> None:
+        """A line below a label: its answer, or the result of its working."""
+        if not self.answers[label] or _GOES_ON.match(line):
+            self.answers[label] = f"{self.answers[label]} {line}".strip()[-MAX_LINE:]
+        elif line[0].isdigit() and (note := f"Only the first line of {label} was read.") not in self.notes:
+            self.notes.append(note)
+
 
 def read_paper(path: Path) -> Paper:
     paper = Paper(_student_in(f"{path.parent.name}/{path.name}"))
@@ -48,7 +56,7 @@ def read_paper(path: Path) -> Paper:
     except KvlabError as error:
         paper.notes.append(f"It cannot be read: {error}")
         return paper
-    open_label = None  # one with nothing after it, whose answer may be on a line below
+    open_label = None  # the latest, whose answer may go on in the lines below
     for line in text.splitlines():
         line = line.strip()[:MAX_LINE]
         if line.lstrip('"').startswith(("#", "```")):
@@ -59,13 +67,10 @@ def read_paper(path: Path) -> Paper:
             elif student := _student_in(match["value"]):
                 paper.set_student(student)
         elif match := _ANSWER.match(line):
-            label = f"{int(match['number'])}{match['letter'].lower()}"
-            answer = match["answer"].strip(' \t"*`_|;')
-            paper.set_answer(label, answer)
-            open_label = None if answer else label
+            open_label = f"{int(match['number'])}{match['letter'].lower()}"
+            paper.set_answer(open_label, match["answer"].strip(' \t"*`_|;'))
         elif line and open_label:
-            paper.answers[open_label] = line
-            open_label = None
+            paper.continue_answer(open_label, line)
     if not paper.answers:
         paper.notes.append("It has no line such as `1a: 12`.")
     return paper
