@@ -1,5 +1,7 @@
 """`kvlab check` passes what is right, and names each planted mistake with a short scenario."""
 
+import re
+
 import pytest
 
 from kvlab.scenario import play
@@ -56,6 +58,14 @@ MISTAKES = {
     ),
     "no cache": ("self.index[self.key(self.tokens[name], (i + 1) * self.size)] =", "_ =", "add reused 0", 2),
     "unwritten slots": ("[:length]", "", "dense attention gives", 1),
+    "add with no return": ("        return cached\n", "", "Is a `return 0` missing", 1),
+    "append with no return": ("        return copies\n", "", "Is a `return []` missing", 2),
+    "a field named as a method": (
+        "self.size, self.t",
+        "self.free = []; self.size, self.t",
+        "hides the method",
+        2,
+    ),
     "an endless loop": (
         "for block in self.tables.pop(name):",
         "while (block := 0) == 0:",
@@ -82,7 +92,18 @@ def test_a_planted_mistake_is_caught_with_a_short_scenario(tmp_path, name):
     assert SOLUTION.count(old) == 1
     failure = check_file(saved(tmp_path, SOLUTION.replace(old, new)), 4, 300)[-1]
     assert any(own in failure["rule"] for own in words.split("|")), failure
+    assert failure["unstarted"] == (name == "no cache")
     assert 1 < len(play("\n".join(failure["lines"]))) <= 1 + most_moves, failure
+
+
+def test_a_failure_shows_the_end_of_what_its_own_scenario_printed(tmp_path):
+    text = SOLUTION.replace(
+        "        return cached", "        print('row\\n' * 9999 + 'adding', name, tokens)"
+    )
+    out = run_kvlab("check", saved(tmp_path, text)).stdout
+    name, token = re.search(r"\n  add (\w) (\d)\n", out).groups()
+    assert out.count("adding") == 1 and f"  adding {name} [{token}]\n" in out
+    assert "FAILED" in out and "printed:\n\n  ...\n  row" in out and out.count("\n") < 60
 
 
 def test_a_copy_to_block_2_point_0_does_not_crash_the_checker(tmp_path):

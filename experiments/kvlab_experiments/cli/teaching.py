@@ -5,7 +5,7 @@ import io
 import re
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -65,17 +65,36 @@ def check(
     timeout: Annotated[float, Option(min=0.1, help="In seconds.")] = 30,
 ) -> None:
     """Check a block manager from the programming lab. Exit status 1 means that a stage is not done."""
-    from kvlab_experiments.teaching.lab.check import STAGES, check_file, replay_page
+    from kvlab_experiments.teaching.lab.check import STAGES, check_file
 
-    for number, outcome in enumerate(check_file(file := file.expanduser(), stage, timeout), 1):
-        verdict = "not written yet" if "unwritten" in outcome else "FAILED" if outcome else "passed"
-        print(f"Stage {number}, {STAGES[number - 1]}: {verdict}")
-        if "lines" in outcome:
-            print("\nThe shortest scenario that was found to fail:\n", *outcome["lines"], sep="\n  ")
-        if "rule" in outcome:
-            print(f"\n{outcome['rule']}")
-        if "states" in outcome:
-            replay_page(outcome, file.name).save(page := file.with_name(f"{file.stem}-replay.html"))
-            print(f"\nStep through it in {page}")
+    file = file.expanduser()
+    for number, outcome in enumerate(check_file(file, stage, timeout), 1):
+        print(f"Stage {number}, {STAGES[number - 1]}: {_verdict(outcome)}")
         if outcome:
+            _explain(outcome, file)
             raise typer.Exit(1)
+
+
+def _verdict(outcome: dict[str, Any]) -> str:
+    if not outcome:
+        return "passed"
+    if outcome.get("unwritten"):
+        return "not written yet"
+    if outcome.get("unstarted"):
+        return "seems not started, since add reuses nothing even of an equal prompt"
+    return "FAILED"
+
+
+def _explain(failure: dict[str, Any], file: Path) -> None:
+    from kvlab_experiments.teaching.lab.check import replay_page
+
+    if "lines" in failure:
+        print("\nThe shortest scenario that was found to fail:\n", *failure["lines"], sep="\n  ")
+    if failure.get("printed"):
+        print("\nDuring it, your code printed:\n", *failure["printed"], sep="\n  ")
+    if "rule" in failure:
+        print(f"\n{failure['rule']}")
+    if "states" in failure:
+        page = file.with_name(f"{file.stem}-replay.html")
+        replay_page(failure, file.name).save(page)
+        print(f"\nStep through it in {page}")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kvlab_experiments.teaching.lab.memory import DIM, Memory, Prefix, dense_attention
-from kvlab_experiments.teaching.lab.student import Broken, guarded
+from kvlab_experiments.teaching.lab.student import Broken, NoReuse, guarded
 
 ALLOCATE, FORK, CACHE, ATTEND = range(1, 5)  # the stages
 
@@ -63,7 +63,7 @@ class Referee:
     def _add(self, name: str, tokens: Prefix) -> None:
         cached = self._call("add", name, list(tokens))
         if cached is None:
-            self._check_refusal(needed=math.ceil(len(tokens) / self._block_size))
+            self._check_refusal("add", "return 0", needed=math.ceil(len(tokens) / self._block_size))
             return
         self.tokens[name] = tokens
         self._check_counts()
@@ -76,7 +76,7 @@ class Referee:
         shared = self.state.ref_counts[last] > 1
         copies = self._call("append", name, token)
         if copies is None:
-            self._check_refusal(needed=1 if full or shared else 0)
+            self._check_refusal("append", "return []", needed=1 if full or shared else 0)
             return
         self.tokens[name] += (token,)
         self._check_counts()
@@ -101,9 +101,22 @@ class Referee:
         self._check_counts()
 
     def _call(self, method: str, *args: Any) -> Any:
-        result = guarded(self._module.__file__, lambda: getattr(self._manager, method)(*args))
+        try:
+            result = guarded(self._module.__file__, lambda: getattr(self._manager, method)(*args))
+        except Broken as error:
+            if "not callable" in str(error) and (name := self._hidden_method()):
+                raise Broken(
+                    f"{error}. self.{name} = ... hides the method {name}: rename the field."
+                ) from None
+            raise
         self._before, self.state = self.state, self._read_state()
         return result
+
+    def _hidden_method(self) -> str | None:
+        for name, value in getattr(self._manager, "__dict__", {}).items():
+            if callable(getattr(type(self._manager), name, None)) and not callable(value):
+                return str(name)
+        return None
 
     def _read_state(self) -> State:
         try:
@@ -147,13 +160,15 @@ class Referee:
         index, offset = divmod(position, self._block_size)
         return self.state.tables[name][index], offset
 
-    def _check_refusal(self, needed: int) -> None:
+    def _check_refusal(self, method: str, on_success: str, needed: int) -> None:
         """`needed` is the most free blocks that a correct manager could need."""
-        if self.state != self._before:
-            raise Broken("A refusal must change nothing.")
-        free = self.state.ref_counts.count(0)
+        free = self._before.ref_counts.count(0)
+        lead = f"{method} returned None, which means that there is no room"
         if needed <= free:
-            raise Broken(f"It returned None, but there is room: {needed} needed, and {free} free.")
+            room = f"blocks needed: {needed}, free: {free}" if needed else "the token fits the last block"
+            raise Broken(f"{lead}, but there was ({room}). Is a `{on_success}` missing?")
+        if self.state != self._before:
+            raise Broken(f"{lead}, but it changed tables or ref_counts. A refusal must change nothing.")
 
     def _check_counts(self) -> None:
         tables, ref_counts = self.state
@@ -181,7 +196,8 @@ class Referee:
             raise Broken("A hit must leave at least one token to compute.")
         sure = self._sure_hit(self.tokens[name])
         if self._stage >= CACHE and cached < sure:
-            raise Broken(f"{sure} of {name}'s tokens are in the pool, but add reused {cached}.")
+            kind = Broken if cached else NoReuse
+            raise kind(f"{sure} of {name}'s tokens are in the pool, but add reused {cached}.")
 
     def _sure_hit(self, tokens: Prefix) -> int:
         """How many of these tokens every correct manager would find."""

@@ -4,12 +4,13 @@ import json
 import random
 import sys
 from collections.abc import Iterator
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from kvlab_experiments.teaching.lab.referee import ALLOCATE, ATTEND, FORK, Move, Referee
-from kvlab_experiments.teaching.lab.student import Broken, NotWritten, guarded
+from kvlab_experiments.teaching.lab.referee import ALLOCATE, ATTEND, CACHE, FORK, Move, Referee
+from kvlab_experiments.teaching.lab.student import Broken, NoReuse, NotWritten, Printed, guarded
 
 SCENARIOS, MOVES, FAILURES = 300, 30, 8
 NAMES = "ABC"
@@ -23,8 +24,12 @@ class Game(NamedTuple):
 
 class Failure(NamedTuple):
     game: Game  # with just the moves that were played
-    rule: str
+    rule: Broken
     states: list[Any]  # after each move: the tokens, and the student's tables and ref counts
+    printed: Printed
+
+
+PLAINEST_HIT = Game(9, 2, [Move("add", name, (1, 2, 1, 1, 2)) for name in "AB"])
 
 
 def _random_game(rng: random.Random, stage: int) -> Game:
@@ -43,17 +48,18 @@ def _random_move(rng: random.Random, verb: str, block_size: int) -> Move:
 
 
 def play(module: Any, stage: int, game: Game) -> Failure | None:
-    played, states = [], []
+    played, states, printed = [], [], Printed()
     try:
-        referee = Referee(module, stage, game.num_blocks, game.block_size)
-        for move in filter(referee.allows, game.moves):
-            played.append(move)
-            try:
-                referee.play(move)
-            finally:
-                states.append((referee.tokens.copy(), *referee.state))
+        with redirect_stdout(printed), redirect_stderr(printed):
+            referee = Referee(module, stage, game.num_blocks, game.block_size)
+            for move in filter(referee.allows, game.moves):
+                played.append(move)
+                try:
+                    referee.play(move)
+                finally:
+                    states.append((referee.tokens.copy(), *referee.state))
     except Broken as rule:
-        return Failure(game._replace(moves=played), str(rule), states)
+        return Failure(game._replace(moves=played), rule, states, printed)
     return None
 
 
@@ -111,7 +117,20 @@ def _outcome(module: Any, stage: int) -> dict[str, Any]:
         return {}
     num_blocks, block_size, moves = failure.game
     lines = [f"pool blocks={num_blocks} block_size={block_size}", *map(str, moves)]
-    return {"rule": failure.rule, "lines": lines, "sizes": [num_blocks, block_size], "states": failure.states}
+    return {
+        "rule": str(failure.rule),
+        "lines": lines,
+        "sizes": [num_blocks, block_size],
+        "states": failure.states,
+        "printed": failure.printed.lines(),
+        "unstarted": isinstance(failure.rule, NoReuse) and _never_reuses(module),
+    }
+
+
+def _never_reuses(module: Any) -> bool:
+    """Stage 3 has no method of its own, so there is no NotImplementedError to show that it is untouched."""
+    failure = play(module, CACHE, PLAINEST_HIT)
+    return failure is not None and isinstance(failure.rule, NoReuse)
 
 
 def _load(module: Any) -> None:

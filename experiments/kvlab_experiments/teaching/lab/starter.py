@@ -1,5 +1,8 @@
 """Write a block manager, in four stages. After each, run:  kvlab check THIS_FILE.py
 
+Add --stage 2, say, to check no further than stage 2. You can debug with print(): when a check fails, it shows
+the last lines that you printed during the failing scenario.
+
 There are no tensors here. You only decide which block holds which tokens: position p of a sequence lies in
 block tables[name][p // block_size], at offset p % block_size. The checker does the writing, and reads back
 through your tables. You may hand out free blocks in any order, and add whatever fields you like.

@@ -1,15 +1,21 @@
 """Calls into a student's code, and says in words how it failed."""
 
+import io
 import sys
 import traceback
 from collections.abc import Callable
 from typing import Any
 
 MOST_LINES = 50_000  # of the student's code, in one call
+MOST_PRINTED_LINES, MOST_PRINTED_CHARACTERS = 40, 4000
 
 
 class Broken(Exception):
     """A rule, in words."""
+
+
+class NoReuse(Broken):
+    """A hit was due, and add found nothing at all."""
 
 
 class NotWritten(Exception):
@@ -18,6 +24,23 @@ class NotWritten(Exception):
 
 class _Endless(BaseException):
     """No Exception, so that the student's own `except Exception` lets it through."""
+
+
+class Printed(io.TextIOBase):
+    """Stands in for stdout, and keeps only the end of what is written."""
+
+    def __init__(self) -> None:
+        self._text, self._cut = "", False
+
+    def write(self, text: str) -> int:
+        self._cut |= len(self._text) + len(text) > MOST_PRINTED_CHARACTERS
+        self._text = (self._text + text)[-MOST_PRINTED_CHARACTERS:]
+        return len(text)
+
+    def lines(self) -> list[str]:
+        lines = self._text.expandtabs().splitlines()
+        shown = ["".join(c if c.isprintable() else "?" for c in line) for line in lines[-MOST_PRINTED_LINES:]]
+        return ["...", *shown] if self._cut or len(shown) < len(lines) else shown
 
 
 def guarded(file: str, call: Callable[[], Any], most_lines: int = MOST_LINES) -> Any:
