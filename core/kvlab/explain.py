@@ -55,6 +55,10 @@ def describe_miss(event: ev.Admitted) -> str:
     return _MISSES[event.miss_reason]
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def who(seq: str | None, capital: bool = False) -> str:
     """A bare number would read as a block's."""
     return f"{'R' if capital else 'r'}equest {seq}" if str(seq)[:1].isdigit() else str(seq)
@@ -82,11 +86,11 @@ def _fill(blocks: list[int], template: str, seq: str, kind: str) -> str:
 def _sentence(event: ev.Event) -> str | None:
     match event:
         case ev.PoolCreated():
-            return f"The pool has {event.num_blocks:,} empty blocks of {event.block_size:,} tokens"
+            blocks = counted(event.num_blocks, "empty block")
+            return f"The pool has {blocks} of {counted(event.block_size, 'token')}"
         case ev.Admitted():
-            return (
-                f"{who(event.seq)} starts with {event.cached_tokens:,} cached tokens: {describe_miss(event)}"
-            )
+            cached = counted(event.cached_tokens, "cached token")
+            return f"{who(event.seq)} starts with {cached}: {describe_miss(event)}"
         case ev.Forked():
             return f"{who(event.seq)} forks from {who(event.parent)}"
         case ev.Preempted():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kvlab import events as ev
 from kvlab.blocks.hashing import BlockKey, hex_digits, next_key, xxh3
-from kvlab.explain import describe_miss, sentences
+from kvlab.explain import counted, describe_miss, sentences
 from kvlab.timeline import Timeline
 
 MOST_LINES = 60
@@ -14,6 +14,7 @@ MOST_LINES = 60
 class Line(NamedTuple):
     text: str
     step: int | None = None  # where to look
+    select: str | None = None  # and at what, if not at the same subject. "" is the step as a whole
 
 
 class History:
@@ -40,10 +41,12 @@ class History:
     def explain(self, arrival: ev.Arrived, admitted: ev.Admitted, step: int) -> Line:
         """The same as `miss`, for events that are at hand."""
         start, length = admitted.cached_tokens, len(arrival.tokens)
-        lead = f"{start:,} of its {length:,} prompt tokens were cached. No more were, because"
+        verb = "was" if start == 1 else "were"
+        lead = f"{start:,} of its {counted(length, 'prompt token')} {verb} cached. No more were, because"
         parting = self._parting(arrival, start, step) if admitted.miss_reason == "new_tokens" else None
-        cause, when = parting or (describe_miss(admitted), admitted.evicted_step)
-        return Line(f"{lead} {cause}.", when)
+        # The cause lies before the request's own start, so there is nothing of the request to look at.
+        cause = parting or Line(describe_miss(admitted), admitted.evicted_step, select="")
+        return cause._replace(text=f"{lead} {cause.text}.")
 
     def _parting(self, arrival: ev.Arrived, start: int, step: int) -> Line | None:
         """The first token that differs from the block that came nearest to extending the hit."""
@@ -58,7 +61,7 @@ class History:
         when, block, theirs = max(rivals, key=lambda rival: (_agreement(own, rival[2]), -rival[0]))
         at = _agreement(own, theirs)
         found = f"token {start + at} is {self._quote(own[at])}"
-        return Line(f"{found}, where block {block} had {self._quote(theirs[at])}", when)
+        return Line(f"{found}, where block {block} had {self._quote(theirs[at])}", when, f"block:{block}")
 
     def _quote(self, token: int) -> str:
         return f"“{self._pieces[token]}”" if token in self._pieces else f"id {token}"

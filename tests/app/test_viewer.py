@@ -111,6 +111,20 @@ def test_a_scenario_exports_to_a_file_that_explains_itself(blank_page, tmp_path)
     assert (tmp_path / "tables-step-3.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize("zoom", [1, 1.25])
+def test_a_saved_picture_has_all_of_a_chain_that_is_wider_than_its_panel(blank_page, tmp_path, zoom):
+    show("pool blocks=50 block_size=1\nadd A 1..40\nadd B 99", step=2).save(tmp_path / "long.html")
+    blank_page.goto((tmp_path / "long.html").as_uri())
+    blank_page.evaluate(f"document.body.style.zoom = {zoom}")
+    expect(blank_page.locator("[data-sequence=B]")).to_contain_text("1 prompt token,")
+    with blank_page.expect_download() as download:
+        blank_page.locator(".chains").get_by_role("button", name="SVG").click()
+    root = ElementTree.parse(download.value.path()).getroot()
+    left, _, width, _ = map(float, root.get("viewBox").split())
+    ends = [float(text.get("x")) + float(text.get("textLength")) for text in root.findall("{*}text")]
+    assert len(ends) > 2 * 40 and max(ends) < left + width
+
+
 def test_a_pool_of_100_000_blocks_is_drawn_in_aggregate_and_zooms(blank_page):
     page = show("pool blocks=100000 block_size=1\nadd A 1..6000\nfree A\nadd B 1..3001", step=3)
     assert isinstance(page, Page)

@@ -39,9 +39,11 @@ function selecting(frame, node, select, lit = select === frame.select) {
 
 const NUMBERS = new Intl.NumberFormat("en-US");
 const count = (number) => NUMBERS.format(number);
+const agreeing = (number, words) => (`${number}` === "1" ? words.replace(/\b(block|slot|token|row|group|request)s\b/, "$1") : words);
+const counted = (number, words) => `${count(number)} ${agreeing(number, words)}`;
 const visible = (text) => text.replace(/\n/g, "↵").replace(/[\x00-\x1f\x7f\ufffd]/g, "·");
 const muted = (...children) => el("span", "muted", ...children);
-const more = (total, shown, what) => total > shown && muted(`and ${count(total - shown)} more ${what}`);
+const more = (total, shown, what) => total > shown && muted(`and ${counted(total - shown, `more ${what}`)}`);
 const textOf = (frame, tokens) => visible(tokens.slice(0, MOST_TOKENS).map((token) => frame.piece(token)).join(""));
 const refs = (block) => block.refs > 0 && el("span", "refs", `×${block.refs}`);
 
@@ -69,7 +71,7 @@ function describe(frame, name, digits) {
   const parts = [`${STATES[block.state]}, ref count ${block.refs}`];
   if (frame.marks.has(name)) parts.push(`${frame.marksOf(name).join(" and ")} in this step`);
   if (block.refs) parts.push(`held by ${block.owners.slice(0, 12).map(({ id }) => id).join(", ")}${block.refs > 12 ? ", …" : ""}`);
-  parts.push(`${block.fill} of ${frame.size} slots filled`);
+  parts.push(`${block.fill} of ${counted(frame.size, "slots filled")}`);
   if (block.hash) parts.push(`hash ${block.hash.slice(0, digits)}`, `parent ${block.parent?.slice(0, 6) ?? "none"}`);
   return parts.join(", ") + (block.tokens.length ? `: “${textOf(frame, block.tokens)}”` : ".");
 }

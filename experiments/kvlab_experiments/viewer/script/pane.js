@@ -53,7 +53,7 @@ class Pane {
 
   act(target, go) {
     const { step, select, zoom, save } = target.closest("button[data-step], [data-select], [data-zoom], [data-save]")?.dataset ?? {};
-    if (step !== undefined) go({ step: Number(step) });
+    if (step !== undefined) go({ step: Number(step), select });
     else if (select !== undefined) go({ select: select === this.frame.select ? "" : select });
     else if (save) savePicture(target.closest("section"), save, this.frame.step);
     else if (zoom) {
@@ -71,7 +71,7 @@ class Pane {
     this.drawn = [step, select, panels];
     const figures = frame.line
       ? [muted(`line ${frame.line[0]}`), el("code", "", frame.line[1])]
-      : frame.figures.map(([value, label]) => el("span", "", el("b", "", value), " ", term(label)));
+      : frame.figures.map(([value, label]) => el("span", "", el("b", "", value), " ", term(label, "", agreeing(value, label))));
     const below = (panel) => {
       const old = hurried && this.node.querySelector(`:scope > .${panel}`);
       return old && old.getBoundingClientRect().top > innerHeight && old;

@@ -1,6 +1,7 @@
 // A panel as a picture: plain SVG shapes and text, which slide and drawing programs can open.
 
 const PNG_SCALE = 3;
+const MOST_PIXELS = 32_000; // along one side of a canvas
 
 function svg(tag, attributes, ...children) {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -8,6 +9,9 @@ function svg(tag, attributes, ...children) {
   node.append(...children);
   return node;
 }
+
+// A projected slide is zoomed. Rectangles include that, but font sizes and scroll widths do not.
+const zoomOf = (node) => node.currentCSSZoom ?? 1;
 
 // A computed colour can be in any notation, so it is painted over the page's background and read back.
 function colourReader(background) {
@@ -49,7 +53,7 @@ function textShapes(node, style, colour) {
     if (Math.abs(lines.at(-1)?.box.top - box.top) < 2) Object.assign(lines.at(-1), { text: lines.at(-1).text + character, right: box.right });
     else lines.push({ box, text: character, right: box.right });
   }
-  const font = { "font-family": style.fontFamily, "font-size": style.fontSize, "font-weight": style.fontWeight, fill: colour(style.color) };
+  const font = { "font-family": style.fontFamily, "font-size": parseFloat(style.fontSize) * zoomOf(node.parentElement), "font-weight": style.fontWeight, fill: colour(style.color) };
   if (node.parentElement.closest(".hit")) font["text-decoration"] = "underline";
   const place = ({ box, right }) => ({ x: box.left, y: box.bottom - 0.24 * box.height, textLength: right - box.left, lengthAdjust: "spacingAndGlyphs" });
   return lines.map((line) => svg("text", { ...place(line), ...font, "xml:space": "preserve" }, line.text.toWellFormed()));
@@ -66,7 +70,7 @@ function picture(section) {
   const stripes = { id: "cached", width: 7, height: 7, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" };
   const pattern = svg("pattern", stripes, svg("rect", { width: 4, height: 7, fill: colour("#2fa37c", 0.24) }));
   const { x, y, height } = section.getBoundingClientRect();
-  const size = { width: section.scrollWidth + 4, height: height + 2 };
+  const size = { width: Math.ceil(section.scrollWidth * zoomOf(section)) + 8, height: height + 2 };
   const paper = svg("rect", { x: x - 1, y: y - 1, ...size, fill: colour(background) });
   const root = svg("svg", { ...size, viewBox: `${x - 1} ${y - 1} ${size.width} ${size.height}` }, svg("defs", {}, pattern), paper, ...shapes(section));
   section.classList.remove("whole");
@@ -78,7 +82,8 @@ async function savePicture(section, format, step) {
   if (format === "PNG") {
     const image = Object.assign(new Image(), { src: URL.createObjectURL(blob) });
     await image.decode();
-    const canvas = new OffscreenCanvas(PNG_SCALE * image.width, PNG_SCALE * image.height);
+    const scale = Math.min(PNG_SCALE, MOST_PIXELS / Math.max(image.width, image.height));
+    const canvas = new OffscreenCanvas(scale * image.width, scale * image.height);
     canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
     blob = await canvas.convertToBlob();
   }

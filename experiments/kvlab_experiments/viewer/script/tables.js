@@ -52,7 +52,7 @@ const nameButton = (frame, id, label) => selecting(frame, el("button", "name", l
 function sequence(frame, id, seq) {
   const cached = seq.num_cached_tokens === null ? "" : `, ${count(seq.num_cached_tokens)} cached`;
   const text = seq.tables.size || seq.text ? el("span", "answer", el("span", "", visible(seq.text.slice(-300)))) : el("span", "prompt", textOf(frame, seq.tokens));
-  const about = [term(seq.status, `status ${seq.status}`), muted(`${count(seq.num_prompt_tokens)} prompt tokens${cached}`)];
+  const about = [term(seq.status, `status ${seq.status}`), muted(counted(seq.num_prompt_tokens, "prompt tokens") + cached)];
   const head = el("div", "line", nameButton(frame, id, `Request ${id}`), about, text, pending(frame, id, seq));
   const groups = seq.tables.size ? frame.state.pool.windows.length : 0;
   const tables = span(0, Math.min(groups, MOST_GROUPS)).map((group) => table(frame, id, seq, group));
@@ -87,6 +87,6 @@ function batchPanel(frame) {
   const padding = span(total, frame.bucket).map(() => column("padding muted", "padding", "·", 0, -1));
   const how = frame.bucket ? `replayed in the bucket of ${frame.bucket}` : "with no graph";
   const labels = column("labels muted", "request", "token", term("position"), term("slot"));
-  const hint = `the runner's input in this step: ${count(total)} row${total === 1 ? "" : "s"}, ${how}`;
+  const hint = `the runner's input in this step: ${counted(total, "rows")}, ${how}`;
   return panel("batch", "Batch", hint, el("div", "columns", labels, columns, more(total, rows.length, "rows"), padding));
 }

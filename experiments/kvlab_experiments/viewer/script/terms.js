@@ -29,9 +29,9 @@ const TERMS = {
   "slots wasted": "The unfilled slots of each request's last block.",
 };
 
-function term(name, className = "") {
-  if (!Object.hasOwn(TERMS, name)) return name;
-  return Object.assign(el("span", `term ${className}`, name), { title: TERMS[name] });
+function term(name, className = "", shown = name) {
+  if (!Object.hasOwn(TERMS, name)) return shown;
+  return Object.assign(el("span", `term ${className}`, shown), { title: TERMS[name] });
 }
 
 const glossary = () => el("dl", "glossary", Object.entries(TERMS).map(([name, text]) => el("div", "", el("dt", "", name), el("dd", "", text))));

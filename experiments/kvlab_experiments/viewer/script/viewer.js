@@ -4,7 +4,7 @@ const PLAY_MS = 150;
 const JUMPS = { eviction: "Eviction", preemption: "Preemption", copy: "Copy", miss: "Miss" };
 
 class Viewer {
-  // `onMove` hears of each new place, and whether the reels at hand lack something of it.
+  // `onMove` hears of each new place, and whether the reels at hand lack something of it. If `quiet`, it hears only of those.
   constructor(parent, place, onMove) {
     Object.assign(this, { place, onMove, panes: [] }); // a step of null follows a live run
     this.node = parent.appendChild(el("div", "viewer", this.makeControls(), (this.terms = glossary()), (this.stage = el("div", "stage"))));
@@ -18,7 +18,7 @@ class Viewer {
     document.addEventListener("keydown", onKey);
   }
 
-  // data: {runs: [{first, last, label, reel}], live, panels, compact, jump: {label, about, step, select}}
+  // data: {runs: [{first, last, label, reel}], live, panels, compact, quiet, jump: {label, about, step, select}}
   load(data) {
     this.data = data;
     data.runs.forEach((run, i) => {
@@ -44,7 +44,8 @@ class Viewer {
     this.stage.classList.toggle("waiting", !ready);
     if (ready) for (const pane of this.panes) pane.draw(this.step, select, this.data.panels, hurried);
     this.showControls();
-    this.onMove(this.place, !ready || !this.panes.every((pane) => pane.canExplain(select)));
+    const lacking = !ready || !this.panes.every((pane) => pane.canExplain(select));
+    if (lacking || !this.data.quiet) this.onMove(this.place, lacking);
   }
 
   move(steps) {

@@ -19,7 +19,7 @@ function address(frame, id, position) {
   return [lead, `Its logical block is ${position} // ${size} = ${index}, and its offset is ${offset}.`, ...slots];
 }
 
-// Each line with the step to look at, latest first.
+// Each line with the step to look at, and what to select there if that differs, latest first.
 function explanation(frame) {
   const { kind, id, position } = frame.selection;
   if (kind === "token") return address(frame, id, position).map((text) => [text, null]);
@@ -37,8 +37,8 @@ function whyPanel(frame) {
     const lines = frame.story.length ? frame.story : ["No block changed hands."];
     return panel("story", "In this step", "or click anything to ask why", lines.map((line) => el("p", "", line)));
   }
-  const link = (step) => step !== null && acting(el("button", "goto", `step ${step}`), { step });
-  const lines = explanation(frame).map(([text, step]) => el("p", "", link(step), visible(text)));
+  const link = (step, select) => step !== null && acting(el("button", "goto", `step ${step}`), { step, select: select ?? frame.select });
+  const lines = explanation(frame).map(([text, step, select]) => el("p", "", link(step, select), visible(text)));
   const title = { block: `Block ${id}`, request: `Request ${id}`, token: `Token ${position} of request ${id}` }[kind];
   const detail = kind === "block" && el("p", "detail muted", describe(frame, id, 6));
   return panel("why", title, acting(el("button", "goto", "close"), { select: "" }), detail, lines);
