@@ -1,7 +1,10 @@
 """Drive the block manager by hand. The address bar holds the scenario, so the address is a link to it."""
 
+from functools import cache
 from itertools import count
 from string import ascii_uppercase
+from typing import Any
+from uuid import uuid4
 
 import streamlit as st
 import xxhash
@@ -19,6 +22,12 @@ EXAMPLE = """pool blocks=10 block_size=4 host_blocks=4
 add A the cat sat on the mat
 add B the cat sat on my lap
 """
+_SAVE = """export default function ({ data }) {
+  if (window.kvlabExport === data.id) return; // it is drawn many times, and saves once
+  window.kvlabExport = data.id;
+  const href = URL.createObjectURL(new Blob([data.html], { type: "text/html" }));
+  Object.assign(document.createElement("a"), { href, download: "scenario.html" }).click();
+}"""
 
 
 def sandbox_page() -> None:
@@ -38,10 +47,7 @@ def sandbox_page() -> None:
     with left:
         _buttons(list(recording.timeline.state_at(last).sequences))
         st.caption("To share it, copy this page's address. It holds the step and the selection too.")
-        page = Page.of(recording, last).html.encode(errors="replace")
-        st.download_button(
-            "Export HTML", page, "scenario.html", icon=":material/download:", on_click="ignore"
-        )
+        _export(text, recording)
     with right:
         timeline(
             [recording], xxhash.xxh3_64_hexdigest(text.encode(errors="replace")), lambda: last, compact=True
@@ -74,6 +80,24 @@ def _buttons(live: list[str]) -> None:
         for label, line in lines.items():
             st.button(label, **once(label, _write, line), disabled=label != "Add" and not name)
         st.button("Undo", **once("Undo", _undo))
+
+
+def _export(text: str, recording: Recording) -> None:
+    """A download button's file is made before the click, and so would lack what was typed just before it."""
+
+    def ask() -> None:
+        st.session_state["export"] = st.session_state["scenario"], uuid4().hex
+
+    st.button("Export HTML", icon=":material/download:", on_click=ask)
+    asked_for, export_id = st.session_state.get("export", (None, None))
+    if asked_for == text:
+        html = Page.of(recording, recording.timeline.last_step).html.encode(errors="replace").decode()
+        _saver()(data={"id": export_id, "html": html}, key="saver")
+
+
+@cache
+def _saver() -> Any:
+    return st.components.v2.component("kvlab_saver", js=_SAVE)
 
 
 def _write(line: str) -> None:
