@@ -1,19 +1,24 @@
 """Controls for a live engine that waits for prompts. They only write to the run's commands file."""
 
+import pandas as pd
 import streamlit as st
 
+from kvlab.explain import counted
 from kvlab_app.views.clicks import once
 from kvlab_app.views.text import plain
 from kvlab_experiments.results.folder import Status
 from kvlab_experiments.results.reader import RunReader
 
 FIRST_PROMPT = "The lighthouse keeper counts the ships that pass each night. Why might she do that?"
+MOST_CHARACTERS = 400  # of an answer
 
 
 def playground(run: RunReader, status: Status) -> None:
     send, session = run.folder.send, st.session_state
+    old_rows = f"requests that ended before the latest prompt to {run.folder.run_id}"
 
     def add() -> None:
+        session[old_rows] = 0 if run.requests.empty else run.requests.index[-1] + 1
         samples = session["samples"]
         sampling = {"n": samples, "temperature": 0.8 if samples > 1 else 0}
         send("add", prompt=session["prompt"], max_tokens=session["answer length"], sampling=sampling)
@@ -38,5 +43,19 @@ def playground(run: RunReader, status: Status) -> None:
         st.button("Finish", on_click=send, args=("finish",), help="Stop the engine, and keep the recording.")
         for name in list(requests)[:6]:
             st.button(f"Abort {plain(name)}", on_click=send, args=("abort",), kwargs={"request_id": name})
-    if not run.requests.empty and (latest := run.requests.iloc[-1])["status"] == "failed":
-        st.warning(plain(latest["error"]))
+    _latest_outcome(run.requests, session.get(old_rows, 0))
+
+
+def _latest_outcome(ended: pd.DataFrame, num_old: int) -> None:
+    """A refusal is news only until the next prompt. An answer may be over before the view shows it."""
+    answers = ended[ended["status"] == "completed"]
+    if not ended.empty and ended.index[-1] >= num_old and ended["status"].iloc[-1] == "failed":
+        st.warning(plain(ended["error"].iloc[-1]))
+    elif not answers.empty:
+        answer = answers.iloc[-1].fillna("")
+        text = " ".join(answer["text"].split())
+        shown = "".join(c if c.isprintable() and c != "\ufffd" else "·" for c in text[:MOST_CHARACTERS])
+        shown += "…" * (len(text) > MOST_CHARACTERS)
+        st.text(
+            f"Request {answer['request_id']} wrote {counted(int(answer['output_tokens']), 'token')}: {shown}"
+        )
