@@ -1,7 +1,9 @@
 """The course: a lesson's slides, one at a time."""
 
 import os
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
 
@@ -12,8 +14,17 @@ from kvlab_experiments.teaching.lesson import Lesson
 
 _PRESENTING = """<style>
 header[data-testid=stHeader] { display: none; } .stMainBlockContainer { padding-top: 1rem !important; }
-.st-key-question p { font-size: 1.4rem; } .st-key-picture { zoom: 1.25; }
+.st-key-question p { font-size: 1.3rem; line-height: 1.35; } .st-key-picture { zoom: 1.2; }
+.st-key-brief p { font-size: 1.15rem; line-height: 1.35; }
 </style>"""
+_CLICKER = """export default function () {
+  document.onkeydown = (event) => {
+    const name = { PageUp: "Previous", PageDown: "Continue" }[event.key];
+    if (!name || event.ctrlKey || !document.querySelector(".st-key-presenting input:checked")) return;
+    event.preventDefault();
+    document.querySelector(`.st-key-${name} button`).click();
+  };
+}"""
 
 
 def lessons_page() -> None:
@@ -40,15 +51,24 @@ def lessons_page() -> None:
         )
         for label, to in ("Previous", here - 1), ("Continue", here + 1):
             place = places[to] if 0 <= to < len(places) else None
-            st.button(label, on_click=_go, args=place, disabled=not place)
+            st.button(label, key=label, on_click=_go, args=place, disabled=not place)
         st.caption(f"{index + 1} of {len(lesson)}", width="content")
         st.space("stretch")
-        presenting = st.toggle("Present", key="presenting", help="Hide all but the picture and the question.")
+        about = "For a projector: less text, and a larger picture. PageDown and PageUp change the slide."
+        presenting = st.toggle("Present", key="presenting", help=about)
+        _clicker()(key="clicker")  # before Present is on, so that it is loaded in time for the first key
+        st.html("<style>.st-key-clicker { display: none; }</style>")
     st.query_params.from_dict(
         {"lesson": lesson.name, "slide": str(index + 1), **({"present": "1"} if presenting else {})}
     )
     st.html(_PRESENTING if presenting else "<style></style>")
     slide_view(lesson, index, presenting)
+
+
+@cache
+def _clicker() -> Any:
+    """It listens on the whole page, since a clicker must work wherever the focus was left."""
+    return st.components.v2.component("kvlab_clicker", js=_CLICKER)
 
 
 def _go(name: str | None = None, index: int = 0) -> None:

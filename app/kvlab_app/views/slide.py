@@ -25,6 +25,8 @@ def slide_view(lesson: Lesson, index: int, presenting: bool) -> None:
             st.markdown(f"#### {slide.title}", anchors=False)
         if not presenting or not pictured:
             st.markdown(slide.text)
+        elif slide.brief:
+            st.container(key="brief").markdown(slide.brief)
         for own in inputs:
             st.radio(
                 own.label,
@@ -41,6 +43,7 @@ def slide_view(lesson: Lesson, index: int, presenting: bool) -> None:
                 "panels": slide.panels,
                 "linked": False,
                 "compact": True,
+                "quiet": True,  # a report reruns the page, which can swallow a click on Continue
                 "select": slide.select,
             }
             labels = slide.labels if len(slide.labels) > 1 else ()

@@ -41,10 +41,15 @@ _template = lru_cache(1024)(lambda environment, text: environment.from_string(te
 
 
 def read_content(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        content = tomllib.loads(read_text(path))
+        content = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise KvlabError(f"{path.name} is not valid TOML: {error}.") from None
+    except ValueError:
+        raise KvlabError(f"{path.name} has a number with too many digits.") from None
+    except RecursionError:
+        raise KvlabError(f"{path.name} has lists or tables that are nested too deeply.") from None
     if (version := content.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
         raise KvlabError(f"{path.name} has format version {version}, and this kvlab reads {FORMAT_VERSION}.")
     return content

@@ -19,7 +19,7 @@ from kvlab_experiments.viewer.recording import Recording, of_scenario
 PANELS = ("pool", "why", "host", "tables", "chains", "queue", "batch")
 _KEYS = (
     *("title", "text", "input", "let", "find", "scenario", "scenario_file", "runs", "at", "then", "select"),
-    *("panels", "table", "question", "choices", "answer", "working", "source"),
+    *("panels", "table", "question", "choices", "answer", "working", "source", "brief"),
 )
 
 
@@ -35,6 +35,7 @@ class Input:
 class Slide:
     title: str
     text: str
+    brief: str  # what a projector shows in place of the text
     pictures: list[Recording]  # two stand side by side
     labels: list[str]
     step: int
@@ -92,6 +93,7 @@ class Lesson:
             return Slide(
                 title=scope.text(part.get("title", "")),
                 text=scope.text(part.get("text", "")),
+                brief=scope.text(part.get("brief", part.get("text", ""))),
                 pictures=pictures,
                 labels=[run.label for run in runs],
                 step=last if step is None else step,
@@ -99,14 +101,22 @@ class Lesson:
                 panels=part.get("panels", ["pool", "why", "tables"]),
                 table=[{name: in_words(value) for name, value in row.items()} for row in rows],
                 question=scope.text(part.get("question", "")),
-                choices=[scope.text(choice) for choice in part.get("choices", ())],
-                key=as_key(scope.value(part["answer"])) if "question" in part else "",
+                choices=[scope.text(str(choice)) for choice in part.get("choices", ())],
+                key=_key(part, scope) if "question" in part else "",
                 working=scope.text(part.get("working", "")),
                 source=source_of(part["source"]) if "source" in part and not hidden else None,
             )
 
     def _at(self, index: int) -> Any:
         return mistakes_in(f"{self.path.name}, slide {index + 1}")
+
+
+def _key(part: dict[str, Any], scope: Scope) -> str:
+    """An answer that is one of the choices is that choice, and any other is an expression."""
+    for choice in map(str, part.get("choices", ())):
+        if str(part["answer"]) in (choice, shown := scope.text(choice)):
+            return shown
+    return as_key(scope.value(part["answer"]))
 
 
 def _pictures(scenario: str, runs: list[Served], last_step: int | None) -> list[Recording]:
