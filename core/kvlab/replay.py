@@ -127,9 +127,8 @@ class State:
                 tier.ref_counts[block] -= 1
                 if not tier.ref_counts[block]:
                     del tier.ref_counts[block]
-                    (tier.empty if self.pool.empty_first and block not in tier.cached else tier.idle)[
-                        block
-                    ] = None
+                    queue = tier.empty if self.pool.empty_first and block not in tier.cached else tier.idle
+                    queue[block] = None
             case ev.BlockCached():
                 tier.cached[event.block] = event
             case ev.BlockEvicted():

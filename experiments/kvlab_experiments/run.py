@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kvlab import KvlabError
 from kvlab.base_engine import BaseEngine
-from kvlab.blocks.eviction.loading import make_policy, parse_params, short_name
+from kvlab.blocks.eviction.loading import check_policy, parse_params, short_name
 from kvlab.events import Event
 from kvlab.outputs import EngineStats
 from kvlab.progress import OnProgress, Progress, ignore
@@ -45,7 +45,7 @@ class Run:
     ) -> None:
         """A policy or a workload that cannot be read is refused here, before anything is written."""
         config = settings.engine
-        make_policy(config.eviction_policy, 1, parse_params(config.policy_params))
+        check_policy(config.eviction_policy, parse_params(config.policy_params))
         self.settings, self.workload = settings, settings.load_workload()
         self.workload = replace(self.workload, name=workload_name or self.workload.name)
         self.folder = RunFolder.create(results, run_id)
@@ -72,10 +72,9 @@ class Run:
         except KeyboardInterrupt:
             self._cancelled = True
         except Exception as error:
-            with suppress(OSError):  # on a full disk, the first error says more. Its reader sees it has died.
-                self._conclude(
-                    "failed", str(error) if isinstance(error, KvlabError | OSError) else repr(error)
-                )
+            message = str(error) if isinstance(error, KvlabError | OSError) else repr(error)
+            with suppress(OSError):  # on a full disk the first error says more, and readers see the run died
+                self._conclude("failed", message)
             raise
         self._index_log()
         return self._conclude("cancelled" if self._cancelled else "completed")

@@ -54,7 +54,7 @@ def installed(tmp_path_factory):
         tmp_path_factory.mktemp("work") / "mes données",
     )
     work.mkdir()
-    venv.create(home)
+    venv.create(home, symlinks=os.name != "nt")
     site = Path(sysconfig.get_path("purelib", vars={"base": str(home)}))
     python, kvlab = (
         Path(sysconfig.get_path("scripts", vars={"base": str(home)}), x) for x in ("python", "kvlab")

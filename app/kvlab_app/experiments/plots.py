@@ -65,11 +65,10 @@ def _laid_out(figure: go.Figure, x: str, y: str, key: object) -> go.Figure:
 
 def labels_of(rows: pd.DataFrame, columns: list[str]) -> pd.Series:
     """The values that tell the rows apart, from no more columns than that takes, and under their names."""
-    texts, telling = rows[columns].astype(object).fillna("-").astype(str), list[str]()
+    texts = rows[columns].astype(object).fillna("-").astype(str)
+    telling, groups = list[str](), 1
     for name in columns:
-        if len(texts[[*telling, name]].drop_duplicates()) > (
-            len(texts[telling].drop_duplicates()) if telling else 1
-        ):
-            telling.append(name)
+        if (finer := len(texts[[*telling, name]].drop_duplicates())) > groups:
+            telling, groups = [*telling, name], finer
     words = [", ".join(row[name] for name in telling) or "all" for _, row in texts.iterrows()]
     return pd.Series(words, rows.index, str, ", ".join(telling))

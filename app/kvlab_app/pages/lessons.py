@@ -8,6 +8,7 @@ from typing import Any
 import streamlit as st
 
 from kvlab import KvlabError
+from kvlab.paths import user_path
 from kvlab_app.views.slide import slide_view
 from kvlab_app.views.text import plain
 from kvlab_experiments.teaching.lesson import Lesson
@@ -78,7 +79,7 @@ def _go(name: str | None = None, index: int = 0) -> None:
 def _lessons() -> dict[str, Lesson]:
     """A lecturer's come after the bundled ones, or replace those of the same name."""
     own, lessons = os.environ.get("KVLAB_LESSONS"), {}
-    for folder in Path(__file__).parents[1] / "lessons", *([Path(own).expanduser()] if own else []):
+    for folder in Path(__file__).parents[1] / "lessons", *([user_path(own)] if own else []):
         if not (files := sorted(folder.glob("*.toml"))):
             st.warning(plain(f"There is no lesson in {folder}."))
         for file in files:

@@ -24,9 +24,7 @@ class CudaDevice:
         self.capability = 10 * properties.major + properties.minor  # 90 for sm_90
         self.default_dtype = "bfloat16" if self.capability >= 80 else "float16"
         self._graph_pool = torch.cuda.graph_pool_handle()
-        self._graphs: list[
-            torch.cuda.CUDAGraph
-        ] = []  # a pool whose graphs have all gone cannot be used again
+        self._graphs: list[torch.cuda.CUDAGraph] = []  # a pool whose graphs have all gone is unusable
         self._capture_stream = torch.cuda.Stream(self.torch_device)
 
     def total_memory(self) -> int:

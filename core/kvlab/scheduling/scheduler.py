@@ -30,11 +30,8 @@ class Scheduler:
     ) -> None:
         self.manager, self.stats = manager, stats or EngineStats()
         self._earlier_evictions = self.stats.evictions
-        self.max_num_seqs, self.budget, self.max_model_len = (
-            max_num_seqs,
-            max_num_batched_tokens,
-            max_model_len,
-        )
+        self.max_num_seqs, self.max_model_len = max_num_seqs, max_model_len
+        self.budget = max_num_batched_tokens
         self._swap, self._rank = preemption_mode == "swap", SCHEDULING_POLICIES[scheduling_policy]
         self._by_prefix = scheduling_policy == "longest_prefix"
         self.requests: dict[str, Request] = {}  # all that have not finished
@@ -153,9 +150,8 @@ class Scheduler:
     def _preempt(self, victim: Request, needed_by: Request) -> None:
         self._count_preemption(victim)
         holders = [seq for seq in victim.sequences if seq.block_tables]
-        if not (
-            self._swap and self.manager.swap_out([*holders], needed_by.id)
-        ):  # a full host tier: recompute
+        swapped = self._swap and self.manager.swap_out([*holders], needed_by.id)
+        if not swapped:  # as with a full host tier
             self._discard_blocks(victim.sequences, needed_by)
             plan_branches(victim.sequences)
         self.waiting.push(victim)
@@ -178,9 +174,7 @@ class Scheduler:
             and not request.parked[-1].branches
         ):
             return True
-        self._discard_blocks(
-            request.sequences, request
-        )  # they were still regrowing, to a plan that included it
+        self._discard_blocks(request.sequences, request)  # they were regrowing to a plan that included it
         self._requeue(request)
         return False
 

@@ -17,9 +17,7 @@ class MadeUpAnswers:
 
     def __init__(self, model: ModelSource) -> None:
         choices: Sequence[int] = range(min(256, model.config.vocab_size))
-        if (
-            tokenizer := model.tokenizer
-        ):  # a later turn encodes the answer again, and must get the same tokens
+        if tokenizer := model.tokenizer:  # a later turn encodes the answer again, to the same tokens
             choices = sorted(set(tokenizer.encode(f" {_WORDS}", add_special_tokens=False)))
         self._table = random.Random(0).choices(choices, k=TABLE) * 2
 

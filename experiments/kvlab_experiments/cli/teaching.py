@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from kvlab.checks import check_integer
+from kvlab.paths import user_path
 
 
 def exercises(
@@ -23,7 +24,7 @@ def exercises(
     from kvlab_experiments.teaching.homework import MAX_STUDENTS, write_homework
 
     words = re.split(r"[,\s]+", lessons.strip()) if lessons else []
-    chosen, out = [lesson for word in words for lesson in _lessons_in(word)], out.expanduser()
+    chosen, out = [lesson for word in words for lesson in _lessons_in(word)], user_path(out)
     write_homework(out, seed, check_integer("students", students, 1, MAX_STUDENTS), chosen)
     print(f"Hand out {out / 'sheets'} and {out / 'answers'}, and keep {out / 'keys'}.")
 
@@ -43,7 +44,7 @@ def grade(
     from kvlab_experiments.results.tables import cell
     from kvlab_experiments.teaching import grading
 
-    rows = list(grading.grade(folder.expanduser(), keys.expanduser()))
+    rows = list(grading.grade(user_path(folder), user_path(keys)))
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # a file of names, whatever the locale
     csv.writer(sys.stdout, lineterminator="\n").writerows(
@@ -55,7 +56,7 @@ def lab(file: Annotated[Path, Argument(help="The file to write.")] = Path("my_ma
     """Write the starter file of the programming lab."""
     from kvlab_experiments.teaching.lab.check import write_starter
 
-    write_starter(file.expanduser())
+    write_starter(user_path(file))
     print(f"Fill in {file}, and run: kvlab check {file}")
 
 
@@ -67,7 +68,7 @@ def check(
     """Check a block manager from the programming lab. Exit status 1 means that a stage is not done."""
     from kvlab_experiments.teaching.lab.check import STAGES, check_file
 
-    file = file.expanduser()
+    file = user_path(file)
     for number, outcome in enumerate(check_file(file, stage, timeout), 1):
         print(f"Stage {number}, {STAGES[number - 1]}: {_verdict(outcome)}")
         if outcome:

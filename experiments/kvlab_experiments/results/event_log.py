@@ -151,10 +151,9 @@ class EventReader:
 
     def _read_from_disk(self, step: int) -> list[Event]:
         try:
+            (at,) = self.timeline.index.execute("select at from lines where step = ?", [step]).fetchone()
             with self._path.open("rb") as file:
-                file.seek(
-                    self.timeline.index.execute("select at from lines where step = ?", [step]).fetchone()[0]
-                )
+                file.seek(at)
                 return [from_json(event) for event in json.loads(file.readline())["events"]]
         except (OSError, sqlite3.Error, *_BAD_RECORD) as error:
             raise KvlabError(f"Step {step} of {self._path} can no longer be read: {error}") from error

@@ -100,18 +100,23 @@ def parameters_of(kind: type) -> list[str]:
     return list(inspect.signature(kind).parameters)
 
 
+def check_policy(name: str, params: Mapping[str, Any]) -> type:
+    """Its class, if that loads and takes these parameters."""
+    kind = policy_class(name)
+    accepted = [own for own in parameters_of(kind) if own != "num_blocks"]
+    check_names(f"parameter of {name}", params, accepted or ["none"])
+    return kind
+
+
 def make_policy(
     policy: str | EvictionPolicy, num_blocks: int, params: Mapping[str, Any] | None = None
 ) -> tuple[str, EvictionPolicy]:
     """A policy and its name, from either. A class that takes `num_blocks` is given the pool's size."""
     if not isinstance(policy, str):
         return type(policy).__name__, policy
-    kind, params = policy_class(policy), dict(params or {})
-    accepted = parameters_of(kind)
-    check_names(
-        f"parameter of {policy}", params, [name for name in accepted if name != "num_blocks"] or ["none"]
-    )
-    if "num_blocks" in accepted:
+    params = dict(params or {})
+    kind = check_policy(policy, params)
+    if "num_blocks" in parameters_of(kind):
         params["num_blocks"] = num_blocks
     if policy in POLICIES:
         return policy, kind(**params)
