@@ -187,7 +187,9 @@ def test_a_download_shows_its_progress_and_a_failure_its_reason(dashboard, tmp_p
 
 def test_a_link_to_no_run_is_refused_as_text(dashboard):
     page = dashboard("/?run=../**up**").page
-    expect(page.get_by_role("alert")).to_have_text("'../**up**' is not a run id.")
+    expect(page.get_by_role("alert")).to_have_text(
+        "'../**up**' is not a run id, which has up to 100 letters, digits, spaces or ._-()"
+    )
 
 
 def test_a_fork_a_copy_a_swap_and_a_window_can_be_seen(dashboard, tmp_path):

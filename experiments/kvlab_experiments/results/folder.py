@@ -70,7 +70,9 @@ class RunFolder:
     def named(cls, results: Path, run_id: str) -> "RunFolder":
         """An id may come from a link, so it is never allowed to be a path."""
         if not re.fullmatch(r"\w[\w .()-]{0,99}", run_id):
-            raise KvlabError(f"{run_id[:100]!r} is not a run id: up to 100 letters, digits, spaces and ._-()")
+            raise KvlabError(
+                f"{run_id[:100]!r} is not a run id, which has up to 100 letters, digits, spaces or ._-()"
+            )
         return cls(results / run_id)
 
     @classmethod
