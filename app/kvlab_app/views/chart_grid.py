@@ -39,9 +39,8 @@ def chart_grid(
     run: RunReader, step: int | None, columns: Sequence[DeltaGenerator], end_s: float = 0.0, key: str = ""
 ) -> None:
     """`step` is marked, unless it is None. `end_s` stretches the clock to that of a longer run."""
-    for index, (name, figure) in enumerate(
-        _drawn(run, step, end_s, run.num_steps, len(run.steps), len(run.requests))
-    ):
+    figures = _drawn(run, step, end_s, run.num_steps, len(run.steps), len(run.requests))
+    for index, (name, figure) in enumerate(figures):
         column = columns[index % len(columns)].container(gap=None)
         column.markdown(f"**{name}**", help=HELP[name])
         picture = {"format": st.session_state.get("format", "png"), "filename": name.lower(), "scale": 3}
@@ -67,11 +66,9 @@ def _figures(run: RunReader, step: int | None, end_s: float) -> Iterator[tuple[s
         "Requests": charts.request_timeline(requests, now["time_s"]),
     }
     end_s = max(end_s, steps["time_s"].iloc[-1])
+    start_s, marked_s = charts.start_of(steps), None if step is None else now["time_s"]
     for name, figure in clocked.items():
-        yield (
-            name,
-            charts.on_clock(figure, charts.start_of(steps), end_s, None if step is None else now["time_s"]),
-        )
+        yield name, charts.on_clock(figure, start_s, end_s, marked_s)
     if setup := run.about.get("setup"):
         sizes = setup["weight_bytes"], setup["bytes_per_block"], setup["config"]["block_size"]
         yield "Memory", charts.memory_bar(now, *sizes)

@@ -7,9 +7,8 @@ from torch import Tensor
 
 def likeliest(logits: Tensor) -> tuple[Tensor, Tensor]:
     """Each row's largest logit, and its token."""
-    if (
-        logits.is_cpu and logits.dtype == torch.float32
-    ):  # NumPy's search uses the vector unit; torch's does not
+    # NumPy's search uses the vector unit, and torch's does not.
+    if logits.is_cpu and logits.dtype == torch.float32:
         ids = torch.from_numpy(logits.numpy().argmax(axis=1))
         return logits.gather(1, ids[:, None])[:, 0], ids
     return logits.max(dim=1)

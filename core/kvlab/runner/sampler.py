@@ -111,6 +111,6 @@ def _way(params: SamplingParams) -> int:
 def _draw(logits: Tensor, picks: Tensor, truncated: bool) -> Tensor:
     _, temperature, top_k, top_p, uniforms = picks.split(1, dim=1)
     probs = (logits / temperature).softmax(dim=1)
-    return (
-        choices.draw_truncated(probs, top_k, top_p, uniforms) if truncated else choices.draw(probs, uniforms)
-    )
+    if truncated:
+        return choices.draw_truncated(probs, top_k, top_p, uniforms)
+    return choices.draw(probs, uniforms)

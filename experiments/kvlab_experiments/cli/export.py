@@ -28,11 +28,8 @@ def export(
     from kvlab_experiments.viewer import show
 
     source = user_path(source)
-    out = (
-        user_path(out)
-        if out
-        else Path(f"{source.resolve().name if source.is_dir() else source.stem}{SUFFIXES[to]}")
-    )
+    name = source.resolve().name if source.is_dir() else source.stem
+    out = user_path(out) if out else Path(f"{name}{SUFFIXES[to]}")
     if out.resolve() in (path.resolve() for path in (source, *(source / name for name in FILES))):
         raise KvlabError(f"{out} is the source itself, or part of it. Name another file with --out.")
     if to == "html":

@@ -1,7 +1,6 @@
 """`kvlab exercises`, `grade`, `lab` and `check`."""
 
 import csv
-import io
 import re
 import sys
 from pathlib import Path
@@ -45,8 +44,6 @@ def grade(
     from kvlab_experiments.teaching import grading
 
     rows = list(grading.grade(user_path(folder), user_path(keys)))
-    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
-        sys.stdout.reconfigure(encoding="utf-8")  # a file of names, whatever the locale
     csv.writer(sys.stdout, lineterminator="\n").writerows(
         [rows[0], *(map(cell, row.values()) for row in rows)]
     )

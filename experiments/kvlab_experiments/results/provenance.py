@@ -7,6 +7,7 @@ from typing import Any
 
 import xxhash
 
+from kvlab.explain import counted
 from kvlab.paths import user_path
 
 _KERNELS = {"cpu": "SIMD kernels", "triton": "Triton kernels", "reference": "reference kernels"}
@@ -24,7 +25,7 @@ def provenance(about: dict[str, Any]) -> str:
     threads = config["num_threads"]
     return (
         f"Measured on {setup['device_name']}: {_KERNELS.get(config['backend'])} {_GRAPHS[setup['graphs']]}"
-        + (f", {threads} thread{'s' if threads != 1 else ''}" if config["backend"] == "cpu" else "")
+        + (f", {counted(threads, 'thread')}" if config["backend"] == "cpu" and threads else "")
         + f". {pool}"
     )
 

@@ -25,7 +25,7 @@ from kvlab.blocks.eviction.loading import (
 from kvlab.checks import check_integer
 from kvlab.errors import check_names
 from kvlab.paths import user_path
-from kvlab_experiments.results.provenance import file_checksum
+from kvlab_experiments.results.provenance import file_checksum, policy_checksum
 from kvlab_experiments.settings import RunSettings
 from kvlab_experiments.workloads.records import without_fence
 
@@ -73,7 +73,7 @@ def read_grid(text: str, home: Path, allowed_policies: Collection[str] | None = 
     check_names("policy parameter", _params(given), taken)
 
     points: dict[str, Point] = {}
-    checksum = cache(file_checksum)
+    of_file, of_policy = cache(file_checksum), cache(policy_checksum)
     for repeat, *combination in product(range(repeats), *axes.values()):
         own, values = _settle(dict(zip(axes, combination, strict=True)), given, home, policies)
         try:
@@ -82,8 +82,9 @@ def read_grid(text: str, home: Path, allowed_policies: Collection[str] | None = 
             if not axes or str(error).startswith("Unknown"):
                 raise
             identity = values  # it fails alone, when its turn comes
-        names = values["eviction_policy"].rpartition(":")[0], values.get("workload"), values.get("hardware")
-        files = [checksum(str(name)) for name in names]  # so a point runs again once one has been edited
+        # So that a point runs again once one of its files has been edited.
+        files = [of_policy(values["eviction_policy"])]
+        files += [of_file(str(values.get(name))) for name in ("workload", "hardware")]
         content = json.dumps([identity, files, repeat], sort_keys=True, default=str)
         key = xxhash.xxh3_64_hexdigest(content.encode())[:12]
         points.setdefault(key, Point(key, own | {"repeat": repeat}, values))
